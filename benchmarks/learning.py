@@ -77,7 +77,7 @@ CASES: dict[str, Callable[[int], str]] = {
     "pendulum-sac/iql": pendulum_sac("iql", 6000),
     "pendulum-sac/td3bc": pendulum_sac("td3bc", 20_000),
     "pendulum-sac/rebrac": pendulum_sac("rebrac", 6000),
-    "pendulum-sac/cql": pendulum_sac("cql", 14_000, hidden_sizes=(64, 64)),
+    "pendulum-sac/cql": pendulum_sac("cql", 8000),
     "coinrun/cql": coinrun,
     "fqe": ranking,
 }

@@ -7,7 +7,8 @@ import numpy as np
 from rlhub.conversion import Conversion
 from rlhub.episode import as_flags
 from rlhub.errors import FormatError
-from rlhub.reading.rows import Rows, ends_of_goal_data
+from rlhub.reading.goal_flags import ends_of_goal_data
+from rlhub.reading.rows import Rows
 from rlhub.trees import Array, as_leaf, cast_exactly
 
 from ._array_fields import FLAGS, Sorted, loaded, shape_of

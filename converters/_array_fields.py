@@ -11,8 +11,9 @@ import numpy as np
 
 from rlhub.conversion import Conversion
 from rlhub.errors import FormatError
-from rlhub.reading.field_names import Fields, find_fields, listed, other_names
+from rlhub.reading.field_names import Fields, find_fields, other_names
 from rlhub.trees import Tree, flatten, nest
+from rlhub.wording import listed
 
 FLAGS = ("terminated", "truncated", "done")
 

@@ -20,7 +20,7 @@ def describe(metadata: dict[str, Any], conversion: Conversion) -> Spaces:
     """Record the metadata, and return the spaces that it declares."""
 
     def inner(name: str) -> Any:
-        return parse_json(metadata[name], name) if metadata.get(name) else None
+        return None if metadata.get(name) in (None, "", "null") else parse_json(metadata[name], name)
 
     observation_space, action_space = _space(inner("observation_space")), _space(inner("action_space"))
     low, high = metadata.get("ref_min_score"), metadata.get("ref_max_score")

@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from rlhub.conversion import Conversion
-from rlhub.episode import OBSERVATION, Block, Episode, check_rows, extra_leaves, row_leaves, step_leaves, take
+from rlhub.episode import (
+    OBSERVATION,
+    Block,
+    Episode,
+    apart_from_finals,
+    check_rows,
+    extra_leaves,
+    row_leaves,
+    step_leaves,
+)
 from rlhub.errors import FormatError
 from rlhub.reading.field_names import endings
 from rlhub.reading.rows import Rows, in_pieces, split_episodes
@@ -213,14 +222,14 @@ def with_final_observations(rows: Rows, stops: Array, conversion: Conversion) ->
         lengths = stops[first:end] - starts[first:end]
         seen = row_leaves(rows_at(rows.observations, slice(span.start + first, span.stop + end)), OBSERVATION)
         check_rows(seen, span.stop + end - span.start - first, "the list of steps and final observations")
-        final_rows = np.cumsum(lengths + 1) - 1
+        observations, finals = apart_from_finals(seen, lengths)
         core = (rows.actions, rows.rewards, rows.terminations, rows.truncations)
         steps = step_leaves(*(None if tree is None else rows_at(tree, span) for tree in core))
         check_rows(steps, span.stop - span.start, "the list of steps")
         yield Block(
             lengths=lengths,
-            observations={key: np.delete(values, final_rows, axis=0) for key, values in seen.items()},
-            finals=take(seen, final_rows),
+            observations=observations,
+            finals=finals,
             final_known=np.ones(len(lengths), bool),
             steps=steps | extra_leaves(rows_at(rows.infos, span), conversion.warn),
             facts=extra_leaves(rows_at(rows.facts, slice(first, end)), conversion.warn),

@@ -12,11 +12,11 @@ from functools import partial
 from typing import IO, Any
 
 from rlhub.conversion import Conversion
-from rlhub.errors import DamagedFileError, FormatError
-from rlhub.reading.archives import is_zip
+from rlhub.errors import DamagedFileError, FormatError, damaged
+from rlhub.reading.episode_files import in_part_order
 from rlhub.reading.ray_parquet import PARQUET_MAGIC, column_names, read_columns, rows_of
-from rlhub.reading.streams import Chunks, decompressed, decompressed_head
-from rlhub.reading.zips import ZIP_ERRORS, ZIP_MAGIC, open_member
+from rlhub.reading.streams import ChunkReader, Chunks, decompressed_head
+from rlhub.reading.zips import ZIP_ERRORS, ZIP_MAGIC, is_zip, open_member, read_member
 from rlhub.source import CHUNK_BYTES, HEAD_BYTES, Source, is_litter
 
 Record = dict[str, Any]
@@ -40,6 +40,7 @@ class _Part:
     label: str
     head: bytes
     open: Callable[[], IO[bytes]]
+    seekable: Callable[[], IO[bytes]]
 
     @property
     def is_parquet(self) -> bool:
@@ -49,18 +50,15 @@ class _Part:
         with self.open() as file:
             yield from iter(partial(file.read, CHUNK_BYTES), b"")
 
-    def seekable(self) -> IO[bytes]:
-        file = self.open()
-        if not isinstance(file, zipfile.ZipExtFile):
-            return file
-        with file:  # Each seek backwards would decompress the member again.
-            return io.BytesIO(file.read())
-
 
 def _data_files(names: list[str]) -> list[str]:
     """In the order of writing: RLlib does not pad the numbers in its file names."""
-    wanted = [name for name in names if _DATA_FILE.search(name) and not is_litter(name)]
-    return sorted(wanted, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+    return in_part_order(name for name in names if _DATA_FILE.search(name) and not is_litter(name))
+
+
+def _in_memory(archive: zipfile.ZipFile, member: str) -> IO[bytes]:
+    """In a zip, each seek backwards would decompress the member again."""
+    return io.BytesIO(read_member(archive, member))
 
 
 def _parts(source: Source) -> Generator[_Part, None, None]:
@@ -70,20 +68,17 @@ def _parts(source: Source) -> Generator[_Part, None, None]:
     for name in _data_files(source.names()) if source.is_folder else [""]:
         label, head = source.label(name), source.head(name)
         if not head.startswith(ZIP_MAGIC):
-            yield _Part(label, head, partial(opened, name))
+            yield _Part(label, head, partial(opened, name), partial(opened, name))
             continue
         try:
             with zipfile.ZipFile(source.path(name)) as archive:
                 for member in _data_files(archive.namelist()):
                     with open_member(archive, member) as file:
                         head = file.read(HEAD_BYTES)
-                    yield _Part(f"{label}/{member}", head, partial(open_member, archive, member))
+                    openers = (partial(how, archive, member) for how in (open_member, _in_memory))
+                    yield _Part(f"{label}/{member}", head, *openers)
         except ZIP_ERRORS as error:
-            raise _damaged(label, error) from error
-
-
-def _damaged(label: str, error: Exception) -> DamagedFileError:
-    return DamagedFileError(f"{label} is cut short or corrupt ({error}). Get a fresh copy of it.")
+            raise damaged(label, error) from error
 
 
 def _are_rllib_names(names: Collection[str]) -> bool:
@@ -113,7 +108,7 @@ def holds_records(source: Source) -> bool:
         try:
             return any(map(_is_rllib, itertools.islice((part for part in parts if part.head), _FILES_SNIFFED)))
         except ZIP_ERRORS as error:
-            raise _damaged(source.name, error) from error
+            raise damaged(source.name, error) from error
 
 
 def records(source: Source, conversion: Conversion) -> Iterator[tuple[str, Record]]:
@@ -129,7 +124,7 @@ def records(source: Source, conversion: Conversion) -> Iterator[tuple[str, Recor
             else:
                 conversion.warn(f"Skipped {part.label}: it does not start with one of RLlib's batches.")
         except ZIP_ERRORS as error:
-            raise _damaged(part.label, error) from error
+            raise damaged(part.label, error) from error
 
 
 def _is_one_step(record: Record) -> bool:
@@ -141,13 +136,15 @@ def _is_one_step(record: Record) -> bool:
 
 def _lines(part: _Part) -> Iterator[bytes]:
     begun: list[bytes] = []
-    for chunk in decompressed(part.chunks(), part.label):
-        first, *others = chunk.split(b"\n")
-        begun.append(first)
-        if others:
-            yield b"".join(begun)
-            begun = [others.pop()]
-            yield from others
+    with ChunkReader(part.chunks(), part.label) as stream:
+        while chunk := stream.read1():
+            first, *others = chunk.split(b"\n")
+            begun.append(first)
+            if others:
+                stream.begin_piece()
+                yield b"".join(begun)
+                begun = [others.pop()]
+                yield from others
     yield b"".join(begun)
 
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from rlhub.conversion import Conversion
 from rlhub.errors import FormatError
-from rlhub.reading.rows import Rows, ends_of_goal_data
+from rlhub.reading.goal_flags import ends_of_goal_data
+from rlhub.reading.rows import Rows
 from rlhub.trees import Array
 
 from ._table_fields import ENDINGS, Field, Transitions

@@ -11,11 +11,12 @@ import numpy as np
 from rlhub import spaces
 from rlhub.conversion import Conversion
 from rlhub.errors import FormatError, UsageError
-from rlhub.reading.field_names import Fields, endings, listed
+from rlhub.reading.field_names import Fields, endings
 from rlhub.reading.table_cells import Cells
 from rlhub.reading.table_columns import Table
 from rlhub.spaces import Space
 from rlhub.trees import Array, Key, Leaves, Tree, cast_exactly, nest
+from rlhub.wording import listed
 
 ENDINGS = ("terminated", "truncated", "done")
 _PIECE_BYTES = 8 << 20

@@ -11,7 +11,8 @@ import numpy as np
 
 from rlhub.conversion import Conversion
 from rlhub.errors import DownloadError, FormatError, UsageError
-from rlhub.reading.field_names import find_fields, listed
+from rlhub.reading.episode_files import in_part_order
+from rlhub.reading.field_names import find_fields
 from rlhub.reading.table_cells import Cells, Notation, parsed
 from rlhub.reading.table_columns import Batch, Table
 from rlhub.reading.table_csv import csv_batches, find_header, is_numbers_alone
@@ -19,6 +20,7 @@ from rlhub.reading.table_parquet import is_parquet, parquet_batches
 from rlhub.reading.table_text import is_json, is_json_table, json_batches, text_head
 from rlhub.source import Source
 from rlhub.trees import Array
+from rlhub.wording import listed
 
 _TABLE_NAME = re.compile(r"\.(csv|tsv|tab|jsonl|ndjson|parquet|pq)(\.(gz|bz2|xz))?$", re.IGNORECASE)
 _LOOSE_NAME = re.compile(r"(\.(json|txt|dat)|(^|/)part-[^./]*)(\.(gz|bz2|xz))?$", re.IGNORECASE)
@@ -44,7 +46,7 @@ def _parts(source: Source) -> list[str]:
     names = [name for name in source.names() if not re.search(r"(^|/)([._]|~\$)", name)]
     parts = [name for name in names if _TABLE_NAME.search(name)]
     parts = parts or [name for name in names if _LOOSE_NAME.search(name) and _is_table(source, name)]
-    return sorted(parts, key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
+    return in_part_order(parts)
 
 
 def holds_table(source: Source) -> bool:

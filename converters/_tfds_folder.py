@@ -1,11 +1,11 @@
 """A TensorFlow Datasets folder: where its version is, and the shards that its metadata names."""
 
-import json
 import re
 from typing import Any, NamedTuple
 
 from rlhub.conversion import Conversion
-from rlhub.errors import DamagedFileError, FormatError, UsageError, unknown_choice
+from rlhub.errors import FormatError, UsageError, unknown_choice
+from rlhub.reading.layouts import parse_json, read_json
 from rlhub.source import Source
 
 FEATURES = "features.json"
@@ -45,31 +45,19 @@ def _newest(folders: list[str], source: Source, conversion: Conversion) -> str:
     return newest
 
 
-def _parsed(data: bytes, label: str) -> dict[str, Any]:
-    try:
-        content = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        raise DamagedFileError(f"{label} is not valid JSON ({error}). Get a fresh copy of it.") from error
-    if not isinstance(content, dict):
-        raise FormatError(f"{label} is not metadata of TensorFlow Datasets. Check the folder.")
-    return content
-
-
 def _lone_shard(source: Source, conversion: Conversion) -> Prepared:
     if "split" in conversion.options:
         raise UsageError(f"{source.name} is one shard, so split= cannot apply. Give its folder.")
     if (features := source.beside(FEATURES)) is None:
         raise FormatError(f"{source.name} cannot be read without its {FEATURES}. Give the folder that has both.")
-    return Prepared(_parsed(features.read_bytes(), FEATURES), {}, {"": None})
+    return Prepared(parse_json(features.read_bytes(), FEATURES), {}, {"": None})
 
 
 def open_split(source: Source, conversion: Conversion) -> Prepared:
     if not source.is_folder:
         return _lone_shard(source, conversion)
     folder = "" if conversion.is_registered else _newest(version_folders(source), source, conversion)
-    features, info = (
-        _parsed(source.path(folder + name).read_bytes(), source.label(folder + name)) for name in (FEATURES, _INFO)
-    )
+    features, info = (read_json(source, folder + name) for name in (FEATURES, _INFO))
     if (container := info.get("fileFormat", "tfrecord")) != "tfrecord":
         raise FormatError(f"Its shards are {container} files. Prepare the dataset with file_format='tfrecord'.")
     splits = {split["name"]: split for split in info.get("splits", ())}

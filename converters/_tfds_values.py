@@ -9,6 +9,7 @@ import numpy as np
 from rlhub.errors import DamagedFileError, FormatError, import_extra
 from rlhub.reading.images import decode_images, encoded_images
 from rlhub.reading.tf_example import Example
+from rlhub.reading.unpacking import inflated
 from rlhub.trees import Array, cast_exactly
 
 from ._tfds_features import Feature
@@ -112,8 +113,9 @@ def _numbers(flat: Array, dtype: str) -> Array:
 
 def _unpacked(parts: Array, feature: Feature, shape: Shape) -> Array:
     """The numbers in strings that each hold one value's raw bytes."""
+    raw = parts.tolist()
     try:
-        raw = list(map(zlib.decompress, parts) if feature.encoding == "zlib" else parts)
+        raw = inflated(raw, "its values", sum(map(len, raw))) if feature.encoding == "zlib" else raw
     except zlib.error as error:
         raise DamagedFileError(f"a value does not decompress ({error})") from error
     dtype, sizes = np.dtype(feature.dtype).newbyteorder("<"), set(map(len, raw))

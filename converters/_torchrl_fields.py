@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rlhub.conversion import Conversion
-from rlhub.episode import ACTION, INFO, OBSERVATION, Block, as_flags, take
+from rlhub.episode import ACTION, INFO, NEXT, OBSERVATION, Block, as_flags, take
 from rlhub.errors import FormatError, did_you_mean, unknown_choice
-from rlhub.reading.field_names import endings, listed
+from rlhub.reading.field_names import endings
 from rlhub.reading.rows import Rows, split_episodes
 from rlhub.trees import Array, Key, Leaves, Tree, covers, dotted, nest
+from rlhub.wording import listed
 
-from ._torchrl_layouts import BORROWED, LAST, NEXT, RESULTS, Layout
+from ._torchrl_layouts import BORROWED, LAST, RESULTS, Layout
 
 _DONE = (*NEXT, "done")
 _FLAGS = ((*NEXT, "terminated"), (*NEXT, "truncated"), _DONE)

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from rlhub.conversion import Conversion
-from rlhub.episode import as_flags
+from rlhub.episode import NEXT, as_flags
 from rlhub.errors import FormatError
 from rlhub.reading.hdf5 import lazy_tree, member, read_tree
 from rlhub.trees import Array, Key, Leaves, dotted, flatten
 
-NEXT: Key = ("next",)
 RESULTS = ("reward", "done", "terminated", "truncated")
 LAST: Key = ("", "last")
 """Flags the rows after which the layout itself breaks off."""

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from rlhub.conversion import Conversion
-from rlhub.episode import Block, take
+from rlhub.episode import Block, apart_from_finals
 from rlhub.errors import DamagedFileError, FormatError, StoreError, UsageError
 from rlhub.reading.layouts import read_json
 from rlhub.reading.zarr_arrays import Files, ZarrArray, array_metadata
 from rlhub.source import Source
+from rlhub.store.tables import EXCHANGE_VERSION, row_counts
 from rlhub.trees import Array, Key, Leaves, as_leaf, dotted
 
-VERSION = 1
 _BLOCK_BYTES = 16 << 20
 _DERIVED = (("start",), ("length",), ("return",), ("final_known",))
 
@@ -62,13 +62,13 @@ class _Field:
 
 
 def read_exchange(source: Source, attributes: dict[str, Any], conversion: Conversion) -> Iterator[Block]:
-    if attributes["version"] > VERSION:
+    if attributes["version"] > EXCHANGE_VERSION:
         raise StoreError(f"{source.name} was exported in version {attributes['version']} of its form. Upgrade rlhub.")
     for option in conversion.options.keys() & {"split", "map"}:
         raise UsageError(f"{source.name} was exported by rlhub, so {option} cannot apply. Leave it out.")
     conversion.inherit(attributes)
     steps, episodes = attributes["steps"], attributes["episodes"]
-    counts = {"observations": steps + episodes, "steps": steps, "episodes": episodes}
+    counts = row_counts(steps, episodes)
     files = Files(_Expected(), lambda name: source.path(name).read_bytes(), source.label)
     conversion.check_keys([tuple(leaf["key"][1:]) for leaf in attributes["leaves"] if leaf["key"][0] != "episodes"])
     tables: dict[str, dict[Key, _Field]] = {table: {} for table in counts}
@@ -92,12 +92,12 @@ def read_exchange(source: Source, attributes: dict[str, Any], conversion: Conver
     first = 0
     while first < wanted:
         last = min(wanted, int(np.searchsorted(bounds, bounds[first] + 1 + _BLOCK_BYTES // (row_bytes + 1))))
-        observations = read("observations", bounds[first] + first, bounds[last] + last)
-        final_rows = (lengths[first:last] + 1).cumsum() - 1
+        seen = read("observations", bounds[first] + first, bounds[last] + last)
+        observations, finals = apart_from_finals(seen, lengths[first:last])
         yield Block(
             lengths=lengths[first:last],
-            observations={key: np.delete(values, final_rows, axis=0) for key, values in observations.items()},
-            finals=take(observations, final_rows),
+            observations=observations,
+            finals=finals,
             final_known=final_known[first:last],
             steps=read("steps", bounds[first], bounds[last]),
             facts=read("episodes", first, last),

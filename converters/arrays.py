@@ -8,12 +8,11 @@ from rlhub.episode import Block, Episode
 from rlhub.errors import DamagedFileError, FormatError
 from rlhub.reading.field_names import find_fields
 from rlhub.reading.hdf5 import is_hdf5, lazy_tree, open_hdf5
-from rlhub.reading.npz import LazyMember, lazy_npz
+from rlhub.reading.npz import LazyMember, is_npz, lazy_npz
 from rlhub.source import Source
 from rlhub.trees import nest
 
 from ._named_arrays import read_arrays
-from .imitation import is_npz
 
 
 def _detect(source: Source) -> bool:

@@ -7,8 +7,9 @@ from typing import Any
 from rlhub.conversion import Conversion, Format
 from rlhub.episode import Block
 from rlhub.errors import FormatError
+from rlhub.reading.goal_flags import ends_of_goal_data
 from rlhub.reading.hdf5 import has_members, lazy_tree, member, open_hdf5
-from rlhub.reading.rows import Rows, ends_of_goal_data, in_pieces, split_episodes
+from rlhub.reading.rows import Rows, in_pieces, split_episodes
 from rlhub.source import Source
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals")

@@ -5,16 +5,14 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 
 from rlhub.conversion import Conversion, Format
 from rlhub.episode import INFO, Episode
-from rlhub.errors import DamagedFileError, FormatError
-from rlhub.reading.archives import is_zip
+from rlhub.errors import FormatError
 from rlhub.reading.episode_files import files_ending, files_to_probe, in_number_order
 from rlhub.reading.npy import load_npy
 from rlhub.reading.time_steps import is_padding, shifted_episode, time_step_fields
-from rlhub.reading.zips import ZIP_ERRORS, read_member
+from rlhub.reading.zips import is_zip, open_zip, read_member, unzipping
 from rlhub.source import Source, is_litter
 from rlhub.trees import Key, Leaves, dotted
 
@@ -25,21 +23,8 @@ _FOREIGN = ("next_", "done", "terminal", "terminated", "truncated", "timeout", "
 _PROBES = 3
 
 
-@contextmanager
-def _unzipping(what: str) -> Iterator[None]:
-    try:
-        yield
-    except (*ZIP_ERRORS, ValueError, OSError) as error:
-        raise DamagedFileError(f"{what} is cut short or corrupt ({error}). Get a fresh copy.") from error
-
-
-def _zip(file: Path | io.BytesIO, label: str) -> zipfile.ZipFile:
-    with _unzipping(label):
-        return zipfile.ZipFile(file)
-
-
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:
-    with _unzipping(name):
+    with unzipping(name):
         return read_member(archive, name)
 
 
@@ -47,12 +32,12 @@ def _member(archive: zipfile.ZipFile, name: str) -> bytes:
 def _episode_files(source: Source) -> Iterator[tuple[list[str], _Open]]:
     """The episodes' names in order, and a way to open each that threads can share."""
     if not source.is_folder:
-        with _zip(source.path(), source.name) as archive:
+        with open_zip(source.path(), source.name) as archive:
             inner = [name for name in archive.namelist() if name.endswith(".npz") and not is_litter(name)]
             if inner:
-                yield in_number_order(inner), lambda name: _zip(io.BytesIO(_member(archive, name)), "the file")
+                yield in_number_order(inner), lambda name: open_zip(io.BytesIO(_member(archive, name)), "the file")
                 return
-    yield files_ending(source, (".npz",)), lambda name: _zip(source.path(name), "the file")
+    yield files_ending(source, (".npz",)), lambda name: open_zip(source.path(name), "the file")
 
 
 def _entries(npz: zipfile.ZipFile) -> dict[str, str]:

@@ -7,8 +7,7 @@ import numpy as np
 from rlhub.conversion import Conversion, Format
 from rlhub.episode import INFO, Block, as_flags, check_rows, extra_leaves
 from rlhub.errors import DamagedFileError, FormatError
-from rlhub.reading.archives import is_zip
-from rlhub.reading.npz import LazyMember, lazy_npz
+from rlhub.reading.npz import LazyMember, is_npz, lazy_npz
 from rlhub.reading.rows import Rows
 from rlhub.source import Source
 from rlhub.threads import read_ahead
@@ -17,12 +16,6 @@ from rlhub.trees import Tree, nest
 from ._named_arrays import with_final_observations
 
 _REQUIRED = ("obs", "acts", "indices", "terminal")
-
-
-def is_npz(source: Source) -> bool:
-    """Whether the source is a zip whose first member is an array."""
-    head = source.head()
-    return is_zip(source) and head[30 : 30 + int.from_bytes(head[26:28], "little")].endswith(b".npy")
 
 
 def _detect(source: Source) -> bool:

@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import PurePosixPath
@@ -12,11 +11,11 @@ from typing import Any
 from rlhub.conversion import Conversion, Format
 from rlhub.episode import ACTION, INFO, OBSERVATION, REWARD, TERMINATED, TRUNCATED, Episode
 from rlhub.errors import DamagedFileError, FormatError, UsageError
-from rlhub.reading.archives import is_zip, members
+from rlhub.reading.archives import members
 from rlhub.reading.episode_fields import kept, read_fields
 from rlhub.reading.episode_files import HDF5_SUFFIXES, files_ending, first_hdf5_fits, in_number_order
 from rlhub.reading.hdf5 import is_group, lazy_tree, member, open_hdf5
-from rlhub.reading.zips import ZIP_ERRORS
+from rlhub.reading.zips import is_zip, open_zip
 from rlhub.source import Source, is_litter
 from rlhub.spec import Environment
 from rlhub.trees import flatten, nest
@@ -36,11 +35,8 @@ def _holds_trajectories(file: Any) -> bool:
 
 
 def _zipped_files(source: Source) -> list[str]:
-    try:
-        with zipfile.ZipFile(source.path()) as archive:
-            return in_number_order(name for name in archive.namelist() if name.endswith(".h5") and not is_litter(name))
-    except ZIP_ERRORS as error:
-        raise DamagedFileError(f"{source.name} is cut short or corrupt ({error}). Get a fresh copy.") from error
+    with open_zip(source.path(), source.name) as archive:
+        return in_number_order(name for name in archive.namelist() if name.endswith(".h5") and not is_litter(name))
 
 
 def _detect(source: Source) -> bool:

@@ -7,12 +7,22 @@ from contextlib import closing, suppress
 import numpy as np
 
 from rlhub.conversion import Conversion, Format
-from rlhub.episode import ACTION, FINAL_INFO, INFO, OBSERVATION, TRUNCATED, Block, as_flags, check_rows, take
+from rlhub.episode import (
+    ACTION,
+    FINAL_INFO,
+    INFO,
+    OBSERVATION,
+    TRUNCATED,
+    Block,
+    apart_from_finals,
+    as_flags,
+    check_rows,
+)
 from rlhub.errors import FormatError, UsageError, unknown_choice
-from rlhub.reading.archives import is_zip
 from rlhub.reading.episode_fields import kept
 from rlhub.reading.episode_files import files_ending, files_to_probe
 from rlhub.reading.npz import LazyMember, lazy_npz
+from rlhub.reading.zips import is_zip
 from rlhub.source import Source
 from rlhub.threads import read_ahead
 from rlhub.trees import Array, Key, Leaves, as_leaf
@@ -100,10 +110,7 @@ def _blocks(fields: Mapping[Key, LazyMember], lengths: Array) -> Generator[Block
 
 
 def _block(leaves: Leaves, rows: Array, first: int) -> Block:
-    last_rows = np.cumsum(rows) - 1
-    # A slice spares a copy where one episode of frames fills the block.
-    steps = take(leaves, slice(-1) if len(rows) == 1 else np.delete(np.arange(rows.sum()), last_rows))
-    finals = take(leaves, last_rows)
+    steps, finals = apart_from_finals(leaves, rows - 1)
     steps[TRUNCATED] = np.zeros(rows.sum() - len(rows), bool)
     steps[TRUNCATED][np.cumsum(rows - 1) - 1] = True
     return Block(

@@ -8,8 +8,8 @@ from rlhub.conversion import Conversion, Format
 from rlhub.episode import Block
 from rlhub.errors import DamagedFileError, StoreError
 from rlhub.source import Source
+from rlhub.store.disk import link_or_copy
 from rlhub.store.manifest import JOURNAL, MANIFEST, read_manifest
-from rlhub.store.staging import link_or_copy
 
 
 def _detect(source: Source) -> bool:

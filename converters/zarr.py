@@ -13,9 +13,9 @@ import numpy as np
 from rlhub.conversion import Conversion, Format
 from rlhub.episode import OBSERVATION, Block, extra_leaves, row_leaves, step_leaves, take
 from rlhub.errors import FormatError, unknown_choice
-from rlhub.reading.archives import is_zip
 from rlhub.reading.layouts import roots, roots_in
 from rlhub.reading.zarr_arrays import ARRAY_FILES, open_files
+from rlhub.reading.zips import is_zip
 from rlhub.source import Source
 from rlhub.trees import Array, Leaves, nest
 

@@ -21,6 +21,7 @@ import platformdirs
 from rlhub.errors import StoreError
 from rlhub.progress import logger
 from rlhub.store import staging
+from rlhub.store.disk import writing_to
 from rlhub.store.manifest import MANIFEST, Manifest, digest_of, read_manifest
 
 _PATIENCE_SECONDS = 2.0
@@ -112,7 +113,7 @@ def size_of(folder: Path) -> int:
 def remove(store: Path) -> int:
     """Delete a published store, and return the bytes freed. On POSIX, open readers are not disturbed."""
     size = size_of(store)
-    with staging.writing_to(home()):
+    with writing_to(home()):
         (home() / "staging").mkdir(exist_ok=True)
         staging.remove(store, via=home() / "staging")
     with suppress(OSError):

@@ -20,12 +20,13 @@ from rlhub.errors import (
     UsageError,
 )
 from rlhub.fetch.addresses import check_online, mirrored, shown
-from rlhub.request import LIMITS, Request
+from rlhub.options import LIMITS
+from rlhub.request import Request
 from rlhub.source import LocalSource, Source
 from rlhub.spec import Origin
 from rlhub.store.build import build_store
+from rlhub.store.disk import check_free_space
 from rlhub.store.manifest import Manifest
-from rlhub.store.staging import check_free_space
 
 _FRESH_STARTS = 3
 

@@ -1,5 +1,6 @@
 """The episode: what every source becomes, and all that the writer takes."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,8 +17,12 @@ TERMINATED: Key = ("terminated",)
 TRUNCATED: Key = ("truncated",)
 INFO: Key = ("info",)
 FINAL_INFO: Key = ("final_info",)
+NEXT: Key = ("next",)
 
 Warn = Callable[[str], None]
+
+# From here on, copying an episode at a time is faster than copying through a mask.
+_LONG_EPISODE_BYTES = 2048
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,9 +75,26 @@ class Block:
             facts=take(self.facts, slice(episodes)),
         )
 
+    def observation_rows(self, key: Key) -> Array:
+        """N + E rows, as a store has them: each episode's observations, and then its final one."""
+        values, finals, ends = self.observations[key], self.finals[key], np.cumsum(self.lengths)
+        if values.nbytes < _LONG_EPISODE_BYTES * len(ends):
+            return np.insert(values, ends, finals, axis=0)
+        bounds = itertools.pairwise([0, *ends.tolist()])
+        return np.concatenate([part for n, (a, b) in enumerate(bounds) for part in (values[a:b], finals[n : n + 1])])
+
 
 def take(leaves: Leaves, rows: slice | Array) -> Leaves:
     return {key: values[rows] for key, values in leaves.items()}
+
+
+def apart_from_finals(rows: Leaves, lengths: Array) -> tuple[Leaves, Leaves]:
+    """The inverse of `Block.observation_rows`, for all leaves: the N rows of the steps, and the E final ones."""
+    final_rows = np.cumsum(lengths + 1) - 1
+    if len(lengths) == 1 or not rows:  # A slice spares a copy where one episode of frames fills the block.
+        return take(rows, slice(-1)), take(rows, final_rows)
+    step_rows = np.delete(np.arange(final_rows[-1] + 1), final_rows)
+    return {key: values.take(step_rows, axis=0) for key, values in rows.items()}, take(rows, final_rows)
 
 
 def as_frames(values: Any, key: Key = OBSERVATION) -> Array:

@@ -90,6 +90,11 @@ def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
         ) from error
 
 
+def damaged(label: str, cause: object) -> DamagedFileError:
+    """The error for a file whose reader gave up."""
+    return DamagedFileError(f"{label} is cut short or corrupt ({cause}). Get a fresh copy of it.")
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence with the nearest choices and a leading space, or nothing."""
     by_lower_case = {choice.lower(): choice for choice in choices}

@@ -13,6 +13,10 @@ ARRAY = (1 << 30, 2_000)
 """The same for an array that is read in parts. Deflate reaches 1,032 times, so more was never written."""
 
 
+VIDEO = (1 << 30, 100_000)
+"""The same for an episode's frames. A still scene costs a few bytes a frame."""
+
+
 def check_expansion(what: str, unpacked: int, stored: int, limit: tuple[int, int] = PIECE) -> None:
     free_bytes, ratio = limit
     if unpacked > max(free_bytes, ratio * stored) and os.environ.get("RLHUB_TRUST_SIZES") != "1":

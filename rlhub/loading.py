@@ -13,7 +13,8 @@ from rlhub.dataset.dataset import Dataset, open_store
 from rlhub.dataset.saving import write_view
 from rlhub.errors import DataWarning, OfflineError, RlhubError, StoreError, UsageError
 from rlhub.fetch.addresses import place_in
-from rlhub.request import LIMITS, Request, checked_options, resolve
+from rlhub.options import LIMITS, checked_options
+from rlhub.request import Request, resolve
 from rlhub.store import staging
 from rlhub.store.manifest import Manifest, digest_of, read_manifest
 from rlhub.trees import KeyLike

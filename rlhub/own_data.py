@@ -13,8 +13,9 @@ from rlhub.conversion import Conversion
 from rlhub.dataset.dataset import Dataset, open_store
 from rlhub.episode import Block, Episode
 from rlhub.errors import FormatError, UsageError, did_you_mean
-from rlhub.reading.rows import Rows, ends_of_goal_data, in_pieces, split_episodes
-from rlhub.request import checked_options
+from rlhub.options import checked_options
+from rlhub.reading.goal_flags import ends_of_goal_data
+from rlhub.reading.rows import Rows, in_pieces, split_episodes
 from rlhub.spec import Description, Environment
 from rlhub.store.build import build_store
 from rlhub.store.staging import new_store

@@ -1,7 +1,6 @@
 """Progress bars on standard error: shown in terminals and notebooks, silent in logs."""
 
 import logging
-import re
 import sys
 import warnings
 from typing import Any
@@ -25,16 +24,3 @@ def progress_bar(description: str, total: int | None, unit: str, *, initial: int
         delay=0.5,
         disable=not (show and watched),
     )
-
-
-def format_bytes(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 1000:
-            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:.1f} TB"
-
-
-def printable(text: str) -> str:
-    """Text from data with its control characters spelt out, so that it cannot drive the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)

@@ -12,7 +12,8 @@ from makers import BIGFISH, procgen_archive, procgen_episode
 
 import rlhub
 from rlhub import converting, registry
-from rlhub.request import checked_options, resolve
+from rlhub.options import checked_options
+from rlhub.request import resolve
 from scripts.write_catalogue import PATH, catalogue
 
 ROOT = Path(__file__).parents[1]

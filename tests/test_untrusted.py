@@ -1,19 +1,26 @@
 """Small files that ask for much. Each is loaded in a process with a cap on memory and time."""
 
+import bz2
 import gzip
+import io
+import json
 import pickle
 import struct
 import subprocess
 import sys
 import tarfile
 import zipfile
+import zlib
 
 import h5py
 import numpy as np
 import pytest
+import zstandard
 from makers import npy_bytes, numbered_episodes, procgen_episode, published, tar_bytes
+from rlds_makers import features, record, write_rlds
 
 import rlhub
+from benchmarks.formats._tfrecords import group, image, tensor
 from rlhub.errors import FormatError, LimitError, StoreError
 
 CAPPED = """
@@ -114,6 +121,81 @@ def deep_json(path):
     return "table"
 
 
+def endless_line(path, start=b"obs,action,reward\n1,2,3\n1,2,"):
+    path.write_bytes(gzip.compress(start + b"1" * 70_000) + ZEROS)
+    return "table"
+
+
+def endless_line_of_rllib(path):
+    endless_line(path, b'{"type": "SampleBatch", "obs": ')
+    return "rllib"
+
+
+def zarr_with_a_chunk(path, codec, chunk, dtype="f4"):
+    import zarr
+
+    root = zarr.create_group(path, zarr_format=2)
+    root.create_array("meta/episode_ends", data=np.array([4]))
+    root.create_array("data/state", data=np.ones(4, "f4"))
+    described = json.loads((path / "data/state/.zarray").read_text())
+    (path / "data/state/.zarray").write_text(json.dumps(described | {"compressor": {"id": codec}, "dtype": dtype}))
+    (path / "data/state/0").write_bytes(chunk)
+    return "zarr"
+
+
+def zlib_of_zeros(size):
+    packer = zlib.compressobj(1)
+    return b"".join([*(packer.compress(bytes(1 << 24)) for _ in range(size >> 24)), packer.flush()])
+
+
+def zarr_gzip_chunk(path):
+    return zarr_with_a_chunk(path, "gzip", ZEROS)
+
+
+def zarr_zlib_chunk(path):
+    return zarr_with_a_chunk(path, "zlib", zlib_of_zeros(320 << 20))
+
+
+def zarr_bz2_chunk(path):
+    return zarr_with_a_chunk(path, "bz2", bz2.compress(bytes(1 << 24)) * 256)
+
+
+def zarr_zstd_chunk(path):
+    return zarr_with_a_chunk(path, "zstd", zstandard.compress(bytes(1 << 24)) * 256)
+
+
+def zarr_lz4_chunk(path):
+    return zarr_with_a_chunk(path, "lz4", struct.pack("<I", 2**31 - 1) + bytes(20))
+
+
+def zarr_blosc_chunk(path):
+    return zarr_with_a_chunk(path, "blosc", b"\2\1\1\4" + struct.pack("<III", 2**31 - 99, 1 << 16, 32) + bytes(16))
+
+
+def zarr_of_countless_texts(path):
+    return zarr_with_a_chunk(path, "vlen-utf8", struct.pack("<I", 2**31 - 1) + bytes(20), "O")
+
+
+def rlds_with(path, observation, values):
+    write_rlds(
+        path,
+        features(observation=group(state=observation)),
+        train=[[record(rows=len(values), **{"observation/state": values})]],
+    )
+    return "rlds"
+
+
+def rlds_of_zlib_values(path):
+    return rlds_with(path, tensor("uint8", 1 << 24, encoding="zlib"), [zlib.compress(bytes(1 << 24))] * 256)
+
+
+def rlds_of_blank_images(path):
+    from PIL import Image
+
+    Image.new("P", (4096, 4096)).save(file := io.BytesIO(), "PNG")
+    return rlds_with(path, image("uint8", 4096, 4096, 3), [file.getvalue()] * 100)
+
+
 BOMBS = {
     tar_of_zeros: "would unpack",
     tar_with_an_endless_name: "would unpack",
@@ -126,6 +208,17 @@ BOMBS = {
     zarr_without_chunks: "would unpack",
     parquet_of_runs: "would unpack",
     deep_json: "Error",
+    endless_line: "would unpack",
+    endless_line_of_rllib: "would unpack",
+    zarr_gzip_chunk: "would unpack",
+    zarr_zlib_chunk: "would unpack",
+    zarr_bz2_chunk: "would unpack",
+    zarr_zstd_chunk: "would unpack",
+    zarr_lz4_chunk: "would unpack",
+    zarr_blosc_chunk: "would unpack",
+    zarr_of_countless_texts: "would unpack",
+    rlds_of_zlib_values: "would unpack",
+    rlds_of_blank_images: "would unpack",
 }
 
 

@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from rlhub.checking.finding import Finding, counted, cut_after
+from rlhub.checking.finding import Finding, cut_after
 from rlhub.checking.rows import numeric_keys, rows_where, runs_of, table
 from rlhub.dataset.facts import ends_terminated
 from rlhub.dataset.steps import Steps, spread_over
 from rlhub.dataset.view import View
 from rlhub.episode import OBSERVATION, TERMINATED, TRUNCATED
 from rlhub.trees import Array, Key
+from rlhub.wording import counted
 
 _JUMP = 4.0
 """How many times the usual surprise makes a jump. For Gaussian noise that is more than six deviations."""

@@ -59,10 +59,6 @@ def abridged(numbers: Array, most: int = 8) -> str:
     return ", ".join(map(str, numbers[:most].tolist())) + (f" and {len(numbers) - most:,} more" * (len(numbers) > most))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def without_steps(view: View, rows: Array) -> View:
     """Episodes are cut around these steps, so every transition that stays is one that was there."""
     cuts = np.union1d(view.starts, np.concatenate([rows, rows + 1]))

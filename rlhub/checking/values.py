@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from rlhub import spaces
-from rlhub.checking.finding import Finding, abridged, counted, without_steps
+from rlhub.checking.finding import Finding, abridged, without_steps
 from rlhub.checking.rows import numeric_keys, rows_touching, rows_where, runs_of, table
 from rlhub.dataset.steps import Steps, spread_over
 from rlhub.dataset.view import View
 from rlhub.episode import ACTION, OBSERVATION, REWARD
-from rlhub.reading.images import is_image
 from rlhub.trees import Array, Key, dotted
+from rlhub.wording import counted
 
 _DROP = "The repair leaves those transitions out, and cuts their episodes around them."
 _FEWEST_STEPS = 20
@@ -86,14 +86,10 @@ def actions_outside_space(view: View) -> Iterator[Finding]:
             )
 
 
-def _is_frames(view: View, key: Key) -> bool:
-    return is_image(view.columns[key].dtype, view.columns[key].row_shape)
-
-
 def _constant_positions(view: View, key: Key) -> Array:
     """In frames, a border is no fault, so they count only if they are constant as a whole."""
     first = table(Steps.at(view, np.zeros(1, np.int64)), key)
-    same, is_settled = np.ones(first.shape[1], bool), np.all if _is_frames(view, key) else np.any
+    same, is_settled = np.ones(first.shape[1], bool), np.all if key in view.frame_keys else np.any
     for steps in runs_of(view, [key]):
         same &= (table(steps, key) == first).all(axis=0)
         if not is_settled(same):
@@ -134,12 +130,11 @@ def _is_blank_after_start(keys: list[Key], steps: Steps, ahead: int) -> Array:
 
 
 def zero_rows(view: View) -> Iterator[Finding]:
-    frames = [key for key in view.keys_under(OBSERVATION) if _is_frames(view, key)]
     vectors = numeric_keys(view, OBSERVATION, "f")
     sample = [table(spread_over(view, vectors), key) for key in vectors]
     # Among whole numbers, such as the cells of a grid, or in one dimension, zero is an ordinary state.
     is_telling = sum(int((values != np.round(values)).any(axis=0).sum()) for values in sample) >= 2
-    for keys in (*([vectors] * is_telling), *([key] for key in frames)):
+    for keys in (*([vectors] * is_telling), *([key] for key in view.frame_keys)):
         rows, touched = rows_touching(view, keys, partial(_is_blank_after_start, keys))
         if 0 < len(rows) < view.size:  # With all rows, it is a constant column.
             yield Finding(

@@ -8,10 +8,11 @@ from typing import Any
 import click
 
 from rlhub import __version__
-from rlhub.cli import cache, datasets, doctor, download, inspection, sharing, training
+from rlhub.cli import cache, datasets, doctor, download, evaluation, inspection, sharing, sweep, training
 from rlhub.cli.output import complain
 from rlhub.errors import DataWarning, RlhubError
-from rlhub.progress import logger, printable
+from rlhub.progress import logger
+from rlhub.wording import printable
 
 
 class _Commands(click.Group):
@@ -43,6 +44,6 @@ def main(context: click.Context) -> None:
     context.call_on_close(lambda: logger.removeHandler(handler))
 
 
-for _module in (cache, datasets, doctor, download, inspection, sharing, training):
+for _module in (cache, datasets, doctor, download, evaluation, inspection, sharing, sweep, training):
     for _command in _module.COMMANDS:
         main.add_command(_command)

@@ -13,8 +13,8 @@ from rlhub.cli.options import Resolver, dataset_options
 from rlhub.cli.output import json_option, print_json, print_table
 from rlhub.errors import UsageError, did_you_mean
 from rlhub.pins import read_lock
-from rlhub.progress import format_bytes
 from rlhub.store.manifest import FORMAT_VERSION, digest_of
+from rlhub.wording import format_bytes
 
 
 @click.group(invoke_without_command=True)

@@ -11,10 +11,11 @@ from rlhub.cli.facts import readable, spec_facts, store_facts
 from rlhub.cli.options import Resolver, dataset_options
 from rlhub.cli.output import json_option, print_facts, print_json, print_table
 from rlhub.errors import StoreError, UnknownDatasetError
-from rlhub.progress import format_bytes, logger
+from rlhub.progress import logger
 from rlhub.request import Request
 from rlhub.spec import DatasetSpec
 from rlhub.store.reader import verify_store
+from rlhub.wording import format_bytes
 
 
 def _is_pattern(name: str) -> bool:

@@ -13,7 +13,7 @@ from rlhub import __version__, cache
 from rlhub.cli.datasets import matching
 from rlhub.cli.output import json_option, print_facts, print_json, print_table
 from rlhub.fetch.addresses import is_offline, shown
-from rlhub.progress import format_bytes, printable
+from rlhub.wording import format_bytes, printable
 
 
 def _cache_facts() -> dict[str, Any]:

@@ -5,9 +5,9 @@ from typing import Any
 from rlhub import spaces
 from rlhub.dataset.dataset import Dataset
 from rlhub.dataset.facts import endings_line, ends_terminated, environment_line, returns_of
-from rlhub.progress import format_bytes
 from rlhub.spec import DatasetSpec
 from rlhub.trees import dotted
+from rlhub.wording import format_bytes
 
 
 def spec_facts(spec: DatasetSpec) -> dict[str, Any]:
@@ -23,9 +23,11 @@ def spec_facts(spec: DatasetSpec) -> dict[str, Any]:
 
 
 def store_facts(dataset: Dataset) -> dict[str, Any]:
-    view, manifest = dataset._view, dataset.manifest
-    facts = {name: value for name, value in manifest.items() if name not in ("leaves", "files", "checksum")}
-    facts |= {
+    view = dataset._view
+    facts = view.about | {
+        "steps": view.size,
+        "episodes": len(view.lengths),
+        "digest": view.digest,
         "path": view.store and view.store.path,
         "disk_bytes": view.store and view.store.size,
         "terminated_episodes": int(ends_terminated(view).sum()),

@@ -12,7 +12,8 @@ from rlhub.cli.options import Resolver, dataset_options
 from rlhub.cli.output import json_option, print_json
 from rlhub.dataset.dataset import Dataset
 from rlhub.errors import UsageError
-from rlhub.progress import logger, printable
+from rlhub.progress import logger
+from rlhub.wording import printable
 
 
 def _repaired(dataset: Dataset, others: list[Dataset], kinds: tuple[str, ...]) -> Dataset:

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from rlhub.errors import UsageError
-from rlhub.request import Request, checked_options, resolve
+from rlhub.options import checked_options
+from rlhub.request import Request, resolve
 
 Resolver = functools.partial[Request]
 

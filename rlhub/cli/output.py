@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rlhub.progress import printable
+from rlhub.wording import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 

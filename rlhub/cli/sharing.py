@@ -13,7 +13,7 @@ from rlhub.cli.facts import store_facts
 from rlhub.cli.options import Resolver, dataset_options, dataset_options_with
 from rlhub.cli.output import json_option, print_json
 from rlhub.errors import UsageError
-from rlhub.progress import printable
+from rlhub.wording import printable
 
 
 @click.command()

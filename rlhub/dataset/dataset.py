@@ -15,10 +15,10 @@ from rlhub.dataset import arguments
 from rlhub.dataset.joining import concatenated
 from rlhub.dataset.saving import d4rl_dict, write_view
 from rlhub.dataset.statistics import column_statistics
-from rlhub.dataset.steps import NEXT, Steps, all_keys, scan
+from rlhub.dataset.steps import Steps, all_keys, scan
 from rlhub.dataset.view import View, match_keys, whole_store
 from rlhub.environments import make_env, normalized_score
-from rlhub.episode import FINAL_INFO, INFO, REWARD, TERMINATED, TRUNCATED
+from rlhub.episode import FINAL_INFO, INFO, NEXT, REWARD, TERMINATED, TRUNCATED
 from rlhub.errors import UsageError, import_extra
 from rlhub.store.manifest import Manifest
 from rlhub.store.reader import Store

@@ -11,25 +11,15 @@ from rlhub.dataset.view import View
 from rlhub.drawing import charts, markup, pictures
 from rlhub.drawing.markup import tag
 from rlhub.episode import ACTION, OBSERVATION, REWARD
-from rlhub.reading.images import is_image
 from rlhub.trees import Array, Key, dotted
 
 _MOST_CAMERAS, _MOST_FRAMES, _FILM_BYTES = 4, 160, 1_400_000
 _MOST_FIELDS, _MOST_LINES, _PLOT_BYTES = 10, len(charts.COLOURS), 32 << 20
 
 
-def frame_keys(view: View) -> list[Key]:
-    columns = view.columns
-    return [key for key in view.keys_under(OBSERVATION) if is_image(columns[key].dtype, columns[key].row_shape)]
-
-
 def number_keys(view: View, group: Key) -> list[Key]:
-    frames, columns = frame_keys(view), view.columns
-    return [
-        k
-        for k in view.keys_under(group)
-        if k not in frames and columns[k].dtype.kind in "biuf" and columns[k].row_bytes
-    ]
+    columns = {key: view.columns[key] for key in view.keys_under(group) if key not in view.frame_keys}
+    return [key for key, column in columns.items() if column.dtype.kind in "biuf" and column.row_bytes]
 
 
 def _frames(steps: Steps, key: Key) -> Array:
@@ -48,7 +38,7 @@ def sample_frames(view: View) -> list[Markup]:
         markup.figure(
             dotted(key), markup.row(map(pictures.still, _frames(steps, key), (f"row {n}" for n in steps.index)))
         )
-        for key in frame_keys(view)[:_MOST_CAMERAS]
+        for key in view.frame_keys[:_MOST_CAMERAS]
     ]
 
 
@@ -83,7 +73,7 @@ def episode(view: View, number: int) -> Markup:
     earned = "" if returns is None else f", return {returns[number]:.6g}"
     seen, cameras = (
         _steps_of(view, number, length + int(view.final_known[number]), _MOST_FRAMES),
-        frame_keys(view)[:_MOST_CAMERAS],
+        view.frame_keys[:_MOST_CAMERAS],
     )
     films = [
         markup.figure(dotted(key), pictures.film(_frames(seen, key), seen.step, _FILM_BYTES // len(cameras)))

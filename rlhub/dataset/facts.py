@@ -8,15 +8,20 @@ from rlhub import spaces
 from rlhub.dataset.steps import Steps
 from rlhub.dataset.view import RETURN, View
 from rlhub.episode import FINAL_INFO, TERMINATED, TRUNCATED
-from rlhub.progress import format_bytes
 from rlhub.trees import Array, dotted
+from rlhub.wording import format_bytes
+
+
+def origin_of(view: View) -> dict[str, Any]:
+    """The provenance of the data itself, behind any saved views of it."""
+    provenance: dict[str, Any] = view.about["provenance"]
+    while "view_of" in provenance:
+        provenance = provenance["view_of"]
+    return provenance
 
 
 def name_of(view: View) -> str:
-    provenance = view.about["provenance"]
-    while "view_of" in provenance:
-        provenance = provenance["view_of"]
-    return str(provenance.get("name") or (view.store.path.name if view.store else "Dataset"))
+    return str(origin_of(view).get("name") or (view.store.path.name if view.store else "Dataset"))
 
 
 def returns_of(view: View) -> Array | None:

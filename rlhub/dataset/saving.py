@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from rlhub.conversion import Conversion
-from rlhub.dataset.steps import NEXT, Steps, row_bytes, scan
+from rlhub.dataset.steps import Steps, row_bytes, scan
 from rlhub.dataset.view import RETURN, View
-from rlhub.episode import ACTION, INFO, OBSERVATION, REWARD, Block
+from rlhub.episode import ACTION, INFO, NEXT, OBSERVATION, REWARD, Block
 from rlhub.store.build import build_store
 from rlhub.store.manifest import Manifest
 from rlhub.store.reader import BlobLeaf

@@ -7,12 +7,11 @@ import numpy as np
 
 from rlhub.dataset.columns import Layout
 from rlhub.dataset.view import View
-from rlhub.episode import ACTION, FINAL_INFO, INFO, OBSERVATION, REWARD, TERMINATED, TRUNCATED
+from rlhub.episode import ACTION, FINAL_INFO, INFO, NEXT, OBSERVATION, REWARD, TERMINATED, TRUNCATED
 from rlhub.trees import Array, Key
 
 T = TypeVar("T")
 
-NEXT: Key = ("next",)
 FLAG_KEYS: list[Key] = [("next", "terminated"), ("next", "truncated"), ("next", "done")]
 _SCAN_BYTES = 16 << 20
 

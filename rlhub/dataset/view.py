@@ -11,6 +11,7 @@ from rlhub import spaces
 from rlhub.dataset.columns import Column, Columns, Layout, selected
 from rlhub.episode import ACTION, FINAL_INFO, INFO, OBSERVATION, REWARD, TERMINATED, TRUNCATED
 from rlhub.errors import UsageError, did_you_mean
+from rlhub.reading.images import is_image
 from rlhub.store.manifest import Manifest, digest_of
 from rlhub.store.reader import Leaf, Store
 from rlhub.trees import Array, Key, KeyLike, Leaves, covers, dotted, starts_of
@@ -52,6 +53,11 @@ class View:
 
     def keys_under(self, group: Key) -> list[Key]:
         return [key for key in self.columns if key[: len(group)] == group]
+
+    @property
+    def frame_keys(self) -> list[Key]:
+        observed = ((key, self.columns[key]) for key in self.keys_under(OBSERVATION))
+        return [key for key, column in observed if is_image(column.dtype, column.row_shape)]
 
     def _changed(self, change: list[Any], **fields: Any) -> "View":
         return replace(self, digest=digest_of([self.digest, *change]), store=None, **fields)

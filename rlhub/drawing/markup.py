@@ -8,7 +8,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from rlhub.progress import printable
+from rlhub.wording import printable
 
 
 def _asset(name: str) -> str:

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 from rlhub.errors import DownloadError, UnreachableError, import_extra
 from rlhub.fetch.addresses import check_online, shown
-from rlhub.fetch.files import NotFoundError, RemoteFile, StartOverError
+from rlhub.fetch.files import NotFoundError, RemoteFile, StartOverError, open_spool
 from rlhub.progress import progress_bar
 from rlhub.source import file_chunks, is_litter
 from rlhub.spec import Origin
+from rlhub.store.disk import check_free_space
 from rlhub.store.manifest import digest_of
-from rlhub.store.staging import check_free_space
 
 T = TypeVar("T")
 
@@ -93,8 +93,7 @@ class BucketFile(RemoteFile):
 
     def _bytes(self) -> Generator[bytes, None, None]:
         self._check_size(self._size)
-        self._spool.parent.mkdir(parents=True, exist_ok=True)
-        with open(os.open(self._spool, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666), "r+b") as file:
+        with open_spool(self._spool) as file:
             position = file.seek(0, os.SEEK_END)
             self.is_doubtful |= position > 0 and not self.begun
             check_free_space(self._spool.parent, self._size - position, f"Downloading {self.label}")

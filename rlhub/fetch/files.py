@@ -1,13 +1,14 @@
 """One remote file, checked as its bytes pass."""
 
 import hashlib
+import os
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from rlhub.errors import DownloadError, UnreachableError
 from rlhub.fetch.addresses import shown
@@ -25,6 +26,12 @@ class NotMirroredError(NotFoundError, UnreachableError):
 
 class StartOverError(DownloadError):
     """The bytes handed out so far cannot be trusted, but a clean transfer may work."""
+
+
+def open_spool(path: Path) -> BinaryIO:
+    """For reading and writing, made if need be. No mode of `open` does that without cutting or appending."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return open(os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666), "r+b")
 
 
 class RemoteFile(ABC):

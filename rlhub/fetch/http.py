@@ -14,12 +14,12 @@ import urllib3
 
 from rlhub.errors import DownloadError, UnreachableError, UsageError
 from rlhub.fetch.addresses import check_online, shown
-from rlhub.fetch.files import NotFoundError, RemoteFile, StartOverError
+from rlhub.fetch.files import NotFoundError, RemoteFile, StartOverError, open_spool
 from rlhub.progress import progress_bar
 from rlhub.source import CHUNK_BYTES, file_chunks
 from rlhub.spec import Origin
+from rlhub.store.disk import check_free_space
 from rlhub.store.manifest import digest_of
-from rlhub.store.staging import check_free_space
 from rlhub.threads import breakable
 
 PAUSES = (0.5, 1.0, 2.0)
@@ -140,27 +140,29 @@ class HttpFile(RemoteFile):
         """The bytes from `position` on: first from the spool, then from one connection."""
         response, offset, spool = self._connect(position)
         name = self.label.rpartition("/")[2]
-        with response, progress_bar(f"Downloading {name}", spool.total, "B", initial=offset) as bar:
-            spool.path.parent.mkdir(parents=True, exist_ok=True)
-            with open(os.open(spool.path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666), "r+b") as file:
-                file.seek(min(position, offset))
-                while position < offset:
-                    if not (chunk := file.read(min(CHUNK_BYTES, offset - position))):
-                        raise StartOverError(f"{self.label}: its partial download was removed meanwhile")
-                    position += len(chunk)
-                    yield chunk
-                while True:
-                    with breakable(response.raw.shutdown), _network_errors():
-                        chunk = response.raw.read1(CHUNK_BYTES, decode_content=self._is_encoded(response))
-                    if not chunk:
-                        break
-                    file.write(chunk)
-                    file.flush()
-                    bar.update(len(chunk))
-                    offset += len(chunk)
-                    if offset > position:  # A host that ignores Range sends the start again.
-                        yield chunk[position - offset :]
-                        position = offset
+        with (
+            response,
+            progress_bar(f"Downloading {name}", spool.total, "B", initial=offset) as bar,
+            open_spool(spool.path) as file,
+        ):
+            file.seek(min(position, offset))
+            while position < offset:
+                if not (chunk := file.read(min(CHUNK_BYTES, offset - position))):
+                    raise StartOverError(f"{self.label}: its partial download was removed meanwhile")
+                position += len(chunk)
+                yield chunk
+            while True:
+                with breakable(response.raw.shutdown), _network_errors():
+                    chunk = response.raw.read1(CHUNK_BYTES, decode_content=self._is_encoded(response))
+                if not chunk:
+                    break
+                file.write(chunk)
+                file.flush()
+                bar.update(len(chunk))
+                offset += len(chunk)
+                if offset > position:  # A host that ignores Range sends the start again.
+                    yield chunk[position - offset :]
+                    position = offset
         if spool.total is not None and offset < spool.total:
             raise TransientError(f"the connection closed after {offset:,} of {spool.total:,} bytes")
 

@@ -13,7 +13,8 @@ from rlhub.fetch.files import MirroredFile, NotFoundError, NotMirroredError, Rem
 from rlhub.fetch.http import HttpFile
 from rlhub.source import Source, check_name, list_files
 from rlhub.spec import Origin
-from rlhub.store.staging import link_or_copy, new_file
+from rlhub.store.disk import link_or_copy
+from rlhub.store.staging import new_file
 
 if TYPE_CHECKING:
     from rlhub.fetch.hub import HubRepository

@@ -1,14 +1,13 @@
 """The files inside a tar, a zip or a folder, one at a time and in memory. Nothing is ever unpacked."""
 
 import tarfile
-import zipfile
 from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import IO, cast
 
-from rlhub.errors import DamagedFileError
+from rlhub.errors import damaged
 from rlhub.reading.streams import ChunkReader, Chunks, decompressed, decompressed_head
-from rlhub.reading.zips import ZIP_ERRORS, ZIP_MAGIC, read_member
+from rlhub.reading.zips import is_zip, open_zip, read_member, unzipping
 from rlhub.source import CHUNK_BYTES, Source, is_litter
 from rlhub.threads import read_ahead
 
@@ -22,10 +21,6 @@ def is_tar(source: Source) -> bool:
     head = source.head()
     # bzip2 gives nothing until a whole block has arrived, so its head cannot be looked into.
     return decompressed_head(head)[257:262] == b"ustar" or (head[:3] == b"BZh" and ".tar" in source.name)
-
-
-def is_zip(source: Source) -> bool:
-    return source.head().startswith(ZIP_MAGIC)
 
 
 def members(source: Source, wanted: Wanted) -> Members:
@@ -43,13 +38,10 @@ def members(source: Source, wanted: Wanted) -> Members:
 
 
 def _zip_members(source: Source, wanted: Wanted) -> Members:
-    try:
-        with zipfile.ZipFile(source.path()) as archive:
-            for entry in archive.infolist():
-                if not entry.is_dir() and wanted(entry.filename):
-                    yield entry.filename, read_member(archive, entry)
-    except ZIP_ERRORS as error:
-        raise DamagedFileError(f"{source.name} is cut short or corrupt ({error}). Get a fresh copy.") from error
+    with open_zip(source.path(), source.name) as archive, unzipping(source.name):
+        for entry in archive.infolist():
+            if not entry.is_dir() and wanted(entry.filename):
+                yield entry.filename, read_member(archive, entry)
 
 
 class _TarStream(ChunkReader):
@@ -94,7 +86,7 @@ def tar_members(chunks: Chunks, label: str, wanted: Wanted) -> Members:
                     raise tarfile.ReadError(f"it ends inside {member.name}")
             _check_end(stream)
     except tarfile.TarError as error:
-        raise DamagedFileError(f"{label} is cut short or corrupt ({error}). Get a fresh copy.") from error
+        raise damaged(label, error) from error
 
 
 def _any_file(outer: tarfile.TarInfo, wanted: Wanted) -> Wanted:

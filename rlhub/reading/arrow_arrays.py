@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.errors import DamagedFileError, FormatError, import_extra
+from rlhub.errors import FormatError, damaged, import_extra
 from rlhub.limits import ARRAY, check_expansion
 from rlhub.source import Source
 from rlhub.trees import Array
@@ -17,9 +17,9 @@ def _pyarrow(module: str = "pyarrow") -> Any:
 
 def check_parquet(about: Any, size: int, label: str) -> None:
     """Run lengths let a few bytes of parquet stand for any number of values."""
-    groups = map(about.row_group, range(about.num_row_groups))
+    groups = list(map(about.row_group, range(about.num_row_groups)))
     values = sum(group.column(number).num_values for group in groups for number in range(group.num_columns))
-    check_expansion(label, 8 * values, size, ARRAY)
+    check_expansion(label, max(8 * values, sum(group.total_byte_size for group in groups)), size, ARRAY)
 
 
 def read_table(source: Source, name: str, wanted: Callable[[str], bool] = lambda _: True) -> Any:
@@ -37,7 +37,7 @@ def read_table(source: Source, name: str, wanted: Callable[[str], bool] = lambda
             # To this reader `a` also means `a.b`, so it may give more columns than were asked for.
             return parquet.read(columns, use_threads=False).select(columns)
     except (arrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise DamagedFileError(f"{source.label(name)} is cut short or corrupt ({error}). Get a fresh copy.") from error
+        raise damaged(source.label(name), error) from error
 
 
 def plain(column: Any) -> Any:

@@ -31,13 +31,11 @@ def kept(fields: Mapping[Key, T], conversion: Conversion) -> dict[Key, T]:
 
     If `keys=` cannot work, all stay, so that the writer's complaint lists what there is.
     """
-    if "keys" not in conversion.options:
-        return dict(fields)
     wanted = {
         key: field for key, field in fields.items() if key[:1] not in (OBSERVATION, INFO) or conversion.wants(key)
     }
-    all_found = all(any(covers(name, key) for key in wanted) for name in conversion.options["keys"])
-    return wanted if all_found and any(key[:1] == OBSERVATION for key in wanted) else dict(fields)
+    names = (*conversion.options.get("keys", ()), OBSERVATION)
+    return wanted if all(any(covers(name, key) for key in wanted) for name in names) else dict(fields)
 
 
 def read_fields(fields: Mapping[Key, Any], rows: Any = ()) -> Leaves:

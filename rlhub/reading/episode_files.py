@@ -20,6 +20,11 @@ def in_number_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: (parts(name), name))
 
 
+def in_part_order(names: Iterable[str]) -> list[str]:
+    """The same for the parts of one recording, where `data.csv` also comes before `data2.csv`."""
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+
+
 def files_ending(source: Source, suffixes: tuple[str, ...], *, prefix: str = "") -> list[str]:
     """A folder's files of one kind, in order. A source that is one file is taken whatever its name."""
     if not source.is_folder:

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 from rlhub.episode import TERMINATED, TRUNCATED, as_flags
 from rlhub.errors import FormatError, UsageError, did_you_mean, unknown_choice
 from rlhub.trees import Array
+from rlhub.wording import listed
 
 Fields: TypeAlias = dict[str, list[str]]
 """For each field that was found, its names in order. Observations, actions and the episode may have several."""
@@ -199,9 +200,3 @@ def _called(wanted: str, field: str, names: Mapping[str, str]) -> list[str]:
             f"It has: {listed(names)}."
         )
     return members
-
-
-def listed(names: Iterable[str], most: int = 30) -> str:
-    """Names for a message, with the middle of a long list left out."""
-    shown = list(names)
-    return ", ".join(shown if len(shown) <= most else [*shown[: most // 2], "...", *shown[-(most // 2) :]])

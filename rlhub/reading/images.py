@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlhub.errors import DamagedFileError, FormatError, import_extra
+from rlhub.limits import ARRAY, check_expansion
 from rlhub.threads import in_runs
 from rlhub.trees import Array
 
@@ -51,6 +52,7 @@ def decode_image(data: bytes) -> Array:
 def decode_images(files: Sequence[bytes] | Array) -> Array:
     """One or more images of one size, decoded on threads and stacked."""
     first = decode_image(files[0])
+    check_expansion("its images", len(files) * first.nbytes, sum(map(len, files)), ARRAY)
     frames = np.empty((len(files), *first.shape), first.dtype)
 
     def decode(rows: range) -> None:

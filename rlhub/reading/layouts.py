@@ -33,12 +33,16 @@ def only_root(source: Source, found: Sequence[str], kind: str, usual: str = "") 
     return found[0] if found else usual
 
 
-def parse_json(text: str | bytes, label: str) -> Any:
+def parse_json(text: str | bytes, label: str) -> dict[str, Any]:
+    """A JSON object, which all metadata is."""
     try:
-        return json.loads(text)
+        content = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise DamagedFileError(f"{label} is not valid JSON ({error}). Get a fresh copy.") from error
+        raise DamagedFileError(f"{label} is cut short, or not valid JSON ({error}). Get a fresh copy of it.") from error
+    if not isinstance(content, dict):
+        raise FormatError(f"{label} should hold a JSON object. Check that it is the right file.")
+    return content
 
 
-def read_json(source: Source, name: str) -> Any:
+def read_json(source: Source, name: str) -> dict[str, Any]:
     return parse_json(source.path(name).read_bytes(), source.label(name))

@@ -8,20 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.errors import DamagedFileError
+from rlhub.errors import DamagedFileError, damaged
 from rlhub.limits import check_expansion
 from rlhub.reading.npy import load_npy, read_header
-from rlhub.reading.zips import ZIP_ERRORS, open_member, read_member
+from rlhub.reading.zips import is_zip, open_member, open_zip, read_member, unzipping
 from rlhub.source import Source, is_litter
 from rlhub.trees import Array
 
 
 @contextmanager
 def _naming_damage(label: str) -> Iterator[None]:
-    try:
-        yield
-    except (*ZIP_ERRORS, DamagedFileError, ValueError, OSError) as error:
-        raise DamagedFileError(f"{label} is cut short or corrupt ({error}). Get a fresh copy of it.") from error
+    with unzipping(label):
+        try:
+            yield
+        except DamagedFileError as error:
+            raise damaged(label, error) from error
+
+
+def is_npz(source: Source) -> bool:
+    """Whether the source is a zip whose first member is an array."""
+    head = source.head()
+    return is_zip(source) and head[30 : 30 + int.from_bytes(head[26:28], "little")].endswith(b".npy")
 
 
 class LazyMember:
@@ -74,8 +81,7 @@ def lazy_npz(source: Source, name: str = "") -> Iterator[dict[str, LazyMember]]:
     """Each array of a `.npz` by name. Only the headers are read until an array is sliced."""
     label, path = source.label(name), source.path(name)
     with ExitStack() as streams:
-        with _naming_damage(label):
-            archive = streams.enter_context(zipfile.ZipFile(path))
+        archive = streams.enter_context(open_zip(path, label))
         yield {
             entry.filename.removesuffix(".npy"): LazyMember(archive, entry, f"{entry.filename} in {label}", streams)
             for entry in archive.infolist()

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from rlhub.errors import DamagedFileError, FormatError, import_extra
+from rlhub.errors import FormatError, damaged, import_extra
 from rlhub.reading.arrow_arrays import check_parquet
 from rlhub.reading.pickles import load_pickle
 
@@ -44,7 +44,7 @@ def _opened(file: IO[bytes], label: str) -> Iterator[tuple[Any, Any]]:
         else:
             yield reader, reader.schema_arrow
     except (pyarrow.ArrowException, OSError, ValueError) as error:
-        raise DamagedFileError(f"{label} is cut short or corrupt ({error}). Get a fresh copy of it.") from error
+        raise damaged(label, error) from error
 
 
 def column_names(file: IO[bytes], label: str) -> list[str]:

@@ -88,6 +88,7 @@ class ChunkReader(io.BufferedIOBase):
         self._chunks = unpack(self._counted(stored), label)
         self._rest = memoryview(b"")
         self._position = 0
+        self.begin_piece()
 
     def _counted(self, stored: Chunks) -> Chunks:
         with closing(stored):
@@ -113,18 +114,26 @@ class ChunkReader(io.BufferedIOBase):
             self._position += len(piece)
             yield piece
 
-    def read(self, size: int | None = -1) -> bytes:
-        pieces, start, stored_before = [], self._position, self._stored_bytes
+    def begin_piece(self) -> None:
+        """What is read from here on will be in memory together, and so falls under the limit on expansion."""
+        # What was counted before may have been read ahead for this piece.
+        self._piece_start, self._stored_before = self._position, max(0, self._stored_bytes - CHUNK_BYTES)
+
+    def _read_on(self, size: int | None) -> bytes:
+        pieces = []
         for piece in self._pieces(size):
             pieces.append(piece)
-            if self._position - start > PIECE[0]:
-                # What was counted before this read may have been read ahead for it.
-                stored = self._stored_bytes - max(0, stored_before - CHUNK_BYTES)
-                check_expansion(f"A part of {self._label}", self._position - start, stored)
+            if (unpacked := self._position - self._piece_start) > PIECE[0]:
+                check_expansion(f"A part of {self._label}", unpacked, self._stored_bytes - self._stored_before)
         return b"".join(pieces)
 
+    def read(self, size: int | None = -1) -> bytes:
+        self.begin_piece()
+        return self._read_on(size)
+
     def read1(self, size: int = -1) -> bytes:
-        return self.read(_OUTPUT_BYTES if size < 0 else size)
+        """More of the current piece, as when looking for the end of a line."""
+        return self._read_on(_OUTPUT_BYTES if size < 0 else size)
 
     def skip(self, size: int) -> None:
         deque(self._pieces(size), maxlen=0)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.errors import DamagedFileError, FormatError, import_extra
+from rlhub.errors import FormatError, damaged, import_extra
 from rlhub.reading.arrow_arrays import check_parquet
 from rlhub.reading.images import encoded_images
 from rlhub.reading.table_cells import Cells, filled, from_values
@@ -38,7 +38,7 @@ def parquet_batches(source: Source, name: str) -> Iterator[Batch]:
                 yield Batch(columns=columns, file=label, lines=done + 1 + np.arange(len(batch)), is_typed=True)
                 done += len(batch)
     except (pyarrow.ArrowException, OSError) as error:
-        raise DamagedFileError(f"{label} is cut short or corrupt ({error}). Get a fresh copy of it.") from error
+        raise damaged(label, error) from error
 
 
 def _columns(column: Any, name: str) -> Iterator[tuple[str, Cells]]:

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import closing
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
@@ -53,14 +53,15 @@ class Lines:
         stated = conversion.options.get("encoding")
         self._encoding = str(stated or _encoding(decompressed_head(source.head(name))))
         errors = "surrogateescape" if self._encoding == "utf-8-sig" and not stated else "strict"
-        content: Any = ChunkReader(source.chunks(name), self.file)
+        self._content = ChunkReader(source.chunks(name), self.file)
         try:
-            self._text = io.TextIOWrapper(content, self._encoding, errors)
+            self._text = io.TextIOWrapper(cast(BinaryIO, self._content), self._encoding, errors)
         except LookupError:
             raise UsageError(f"Unknown encoding {stated!r}. Name one such as utf-8, cp1251 or shift_jis.") from None
 
     def read(self, characters: int) -> list[str]:
         """Whole lines of about this many characters together; none at the end."""
+        self._content.begin_piece()
         try:
             lines = self._text.readlines(characters)
         except UnicodeError as error:

@@ -4,7 +4,6 @@ Its own loader pads a cut file with zeros, omits a missing one, maps for writing
 """
 
 import itertools
-import json
 import math
 import re
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ import numpy as np
 from rlhub.episode import Warn
 from rlhub.errors import DamagedFileError, FormatError
 from rlhub.limits import check_nesting
+from rlhub.reading.layouts import read_json
 from rlhub.source import Source
 from rlhub.trees import Array, Key, dotted
 
@@ -68,16 +68,6 @@ class SavedTensorDict:
     """Plain values that hold for the whole batch."""
     lengths: dict[Key, Array] = field(default_factory=dict)
     """The rows in each component of a nested tensor."""
-
-
-def read_json(source: Source, name: str) -> dict[str, Any]:
-    try:
-        content = json.loads(source.path(name).read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise DamagedFileError(f"{source.label(name)} is cut short or not JSON ({error}). Get a fresh copy.") from error
-    if not isinstance(content, dict):
-        raise FormatError(f"{source.label(name)} should hold a JSON object.")
-    return content
 
 
 def is_tensordict(source: Source, folder: str = "") -> bool:

@@ -1,5 +1,6 @@
 """Video files, read frame-exactly: each frame is found by its own time stamp, never by counting after a seek."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import pairwise
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rlhub.errors import DamagedFileError, FormatError, import_extra
+from rlhub.limits import VIDEO, check_expansion
 from rlhub.threads import cores, in_runs
 from rlhub.trees import Array
 
@@ -82,7 +84,9 @@ class Video:
             return self.frames(distinct)[order]
         stamps = self._stamps[positions]
         channels, dtype = (1, np.uint16) if self._is_deep else (3, np.uint8)
-        frames = np.empty((len(stamps), *self._sides, channels), dtype)
+        shape = (len(stamps), *self._sides, channels)
+        check_expansion(self.label, math.prod(shape), self._path.stat().st_size, VIDEO)
+        frames = np.empty(shape, dtype)
         # Threads part at key frames, so that no frame is decoded twice.
         threads = max(1, min(cores(), len(stamps) // _LEAST_FRAMES_A_THREAD))
         groups = np.searchsorted(self._key_stamps, stamps, side="right")

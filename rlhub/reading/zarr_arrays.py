@@ -3,11 +3,8 @@
 The zarr library would run whichever codec a file names, and would read a lost chunk as zeros.
 """
 
-import importlib
-import io
 import itertools
 import math
-import zipfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,19 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.errors import DamagedFileError, FormatError, MissingExtraError, import_extra
+from rlhub.errors import DamagedFileError, FormatError, RlhubError
 from rlhub.limits import ARRAY, PIECE, check_expansion
 from rlhub.reading.layouts import parse_json
-from rlhub.reading.zips import ZIP_ERRORS, read_member
+from rlhub.reading.zarr_codecs import decoder_for
+from rlhub.reading.zips import open_zip, read_member, unzipping
 from rlhub.source import Source, is_litter
 from rlhub.threads import in_runs
 from rlhub.trees import Array
 
 ARRAY_FILES = (".zarray", "zarr.json")
-_BYTE_CODECS = ("blosc", "bz2", "crc32c", "delta", "gzip", "lz4", "lzma", "shuffle", "vlen-utf8", "zlib", "zstd")
 _THREAD_BYTES = 1 << 18
-
-Decoder = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -46,66 +41,12 @@ def open_files(source: Source) -> Iterator[Files]:
         yield Files(set(source.names()), lambda name: source.path(name).read_bytes(), source.label)
         return
 
-    @contextmanager
-    def checked(name: str = "") -> Iterator[None]:
-        try:
-            yield
-        except (*ZIP_ERRORS, OSError, ValueError) as error:
-            raise DamagedFileError(
-                f"{source.label(name)} is cut short or corrupt ({error}). Get a fresh copy."
-            ) from error
-
     def read(name: str) -> bytes:
-        with checked(name):
+        with unzipping(source.label(name)):
             return read_member(archive, name)
 
-    path = source.path()
-    with checked():
-        archive = zipfile.ZipFile(path)
-    with archive:
+    with open_zip(source.path(), source.name) as archive:
         yield Files({name for name in archive.namelist() if not is_litter(name)}, read, source.label)
-
-
-def _jpeg_2000(data: bytes) -> Array:
-    pillow = import_extra("PIL.Image", extra="images", purpose="Decoding JPEG 2000")
-    with pillow.open(io.BytesIO(data), formats=("JPEG2000",)) as image:
-        return np.asarray(image)
-
-
-def _jpeg_xl() -> Decoder:
-    try:
-        decoder: Decoder = importlib.import_module("imagecodecs").jpegxl_decode
-    except ImportError as error:
-        raise MissingExtraError(
-            f"Decoding JPEG XL frames needs imagecodecs, which failed to import ({error}). "
-            "Install it with `pip install imagecodecs`, or leave the cameras out with keys=."
-        ) from error
-    return decoder
-
-
-def _decoder(config: dict[str, Any]) -> Decoder:
-    import numcodecs
-
-    def blosc(data: Any) -> Any:
-        # Blosc trusts the length in its header, and would read past the end of a cut chunk.
-        if int.from_bytes(bytes(data[12:16]), "little") != len(data):
-            raise ValueError("it is not as long as its header says")
-        return numcodecs.blosc.decompress(data)
-
-    match config["id"]:
-        case "blosc":
-            return blosc
-        case "imagecodecs_jpeg2k":
-            return _jpeg_2000
-        case "imagecodecs_jpegxl":
-            return _jpeg_xl()
-        case name if name in _BYTE_CODECS:
-            decoder: Decoder = numcodecs.get_codec(config).decode
-            return decoder
-    raise FormatError(
-        f"it uses the codec {config['id']}, and rlhub runs only {', '.join(_BYTE_CODECS)}, JPEG 2000 and JPEG XL. "
-        "Write it again with one of those, or leave it out with keys="
-    )
 
 
 def _as_format_2(metadata: dict[str, Any]) -> dict[str, Any]:
@@ -128,7 +69,7 @@ def _as_format_2(metadata: dict[str, Any]) -> dict[str, Any]:
 def array_metadata(files: Files, folder: str) -> dict[str, Any] | None:
     """The metadata of the array in this folder, or None if it is a group."""
     name = next(name for file in ARRAY_FILES if (name := f"{folder}/{file}") in files.names)
-    metadata: dict[str, Any] = parse_json(files.read(name), files.label(name))
+    metadata = parse_json(files.read(name), files.label(name))
     if name.endswith(".zarray"):
         return metadata
     return _as_format_2(metadata) if metadata["node_type"] == "array" else None
@@ -147,7 +88,7 @@ class ZarrArray:
         self._last: dict[int, Array] = {}
         codecs = [*(metadata.get("filters") or []), metadata.get("compressor")]
         try:
-            self._decoders = [_decoder(config) for config in reversed(codecs) if config]
+            self._decoders = [decoder_for(config) for config in reversed(codecs) if config]
         except FormatError as error:
             raise FormatError(f"{files.label(folder)}: {error}.") from error
 
@@ -202,14 +143,15 @@ class ZarrArray:
                 raise DamagedFileError(f"the chunk {name} is missing, and the array has no fill value")
             return np.broadcast_to(np.array(self._metadata["fill_value"]).astype(self.dtype), self._chunk)
         data: Any = self._files.read(name)
-        check_expansion(f"The chunk {name}", self._chunk_bytes, len(data))
+        what, stored = f"The chunk {name}", len(data)
+        check_expansion(what, self._chunk_bytes, stored)
         try:
             for decode in self._decoders:
-                data = decode(data)
+                data = decode(data, what, stored)
             is_text = isinstance(data, np.ndarray) and data.dtype.hasobject
             values: Array = data if is_text else np.frombuffer(data, self.dtype)
             return values.reshape(self._chunk, order=self._metadata.get("order", "C"))
-        except MissingExtraError:
+        except RlhubError:
             raise
         except Exception as error:  # Each codec has errors of its own.
             raise DamagedFileError(f"the chunk {name} is cut short or corrupt ({error})") from error

@@ -2,13 +2,37 @@
 
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import IO
 
-from rlhub.errors import LimitError
+from rlhub.errors import LimitError, RlhubError, damaged
 from rlhub.limits import check_expansion
+from rlhub.source import Source
 
 ZIP_MAGIC = b"PK\x03\x04"
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+
+
+@contextmanager
+def unzipping(label: str) -> Iterator[None]:
+    """Blame this file for whatever `zipfile` raises inside."""
+    try:
+        yield
+    except (*ZIP_ERRORS, ValueError, OSError) as error:
+        if isinstance(error, RlhubError):
+            raise
+        raise damaged(label, error) from error
+
+
+def open_zip(file: Path | IO[bytes], label: str) -> zipfile.ZipFile:
+    with unzipping(label):
+        return zipfile.ZipFile(file)
+
+
+def is_zip(source: Source) -> bool:
+    return source.head().startswith(ZIP_MAGIC)
 
 
 def open_member(archive: zipfile.ZipFile, member: str | zipfile.ZipInfo) -> IO[bytes]:

@@ -19,6 +19,7 @@ from rlhub.recording.journal import Journal, episode_record, heading_record
 from rlhub.spec import Description
 from rlhub.store import staging
 from rlhub.store.build import build_store
+from rlhub.store.disk import writing_to
 from rlhub.store.manifest import JOURNAL, MANIFEST, digest_of
 from rlhub.store.reader import Store
 from rlhub.trees import Key, dotted
@@ -57,7 +58,7 @@ class Recording:
         self.episodes = self.steps = 0
         self._layout: dict[Key, str] | None = None
         self._flushed_at, self.is_open = time.monotonic(), True
-        with staging.writing_to(path), ExitStack() as held:
+        with writing_to(path), ExitStack() as held:
             self._check_path(may_exist=resume or overwrite)
             path.mkdir(parents=True, exist_ok=True)
             self._lock(held)
@@ -140,7 +141,7 @@ class Recording:
                     f"{dotted(key)} has {layout.get(key, 'no values')}, but {earlier.get(key, 'no values')} in the "
                     f"earlier episodes of {self.path}, which are kept. Record this environment to another path."
                 )
-        with staging.writing_to(self.path):
+        with writing_to(self.path):
             self._append(episode_record(block))
         self._count(block)
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from rlhub.dataset.columns import Column, Layout
 from rlhub.dataset.drawable import steps_with_successor
-from rlhub.dataset.steps import NEXT, Steps, all_keys, row_bytes, transition_keys, widened
+from rlhub.dataset.steps import Steps, all_keys, row_bytes, transition_keys, widened
 from rlhub.dataset.view import View, match_keys
-from rlhub.episode import ACTION, OBSERVATION, REWARD
+from rlhub.episode import ACTION, NEXT, OBSERVATION, REWARD
 from rlhub.errors import UsageError
 from rlhub.replay.goals import GoalSteps
 from rlhub.replay.spans import Span, span_of

@@ -10,7 +10,7 @@ from rlhub.checking.check import check
 from rlhub.checking.finding import Finding
 from rlhub.dataset import display
 from rlhub.dataset.dataset import Dataset, view_of
-from rlhub.dataset.facts import ends_terminated, name_of, overview, returns_of
+from rlhub.dataset.facts import ends_terminated, name_of, origin_of, overview, returns_of
 from rlhub.dataset.steps import spread_over
 from rlhub.dataset.view import View
 from rlhub.drawing import charts, markup
@@ -45,7 +45,7 @@ def _episodes(view: View) -> Markup:
 
 
 def _distributions(view: View, title: str, *groups: Key) -> Markup | None:
-    frames = display.frame_keys(view) if OBSERVATION in groups else []
+    frames = view.frame_keys if OBSERVATION in groups else []
     keys = [key for group in groups for key in display.number_keys(view, group)]
     steps, positions = spread_over(view, keys), 0
     figures: list[Markup] = []
@@ -73,14 +73,12 @@ def _browser(view: View) -> list[Markup]:
 
 
 def _provenance(view: View) -> dict[str, Any]:
-    about, provenance = view.about, view.about["provenance"]
-    while "view_of" in provenance:
-        provenance = provenance["view_of"]
+    about, provenance = view.about, origin_of(view)
     source, converter = provenance.get("source") or {}, provenance.get("converter")
     return {
         "about": about["description"],
         "cite": about["citation"],
-        "source": source.get("url") or source.get("path"),
+        "source": source.get("url") or source.get("local"),
         "revision": source.get("commit") or provenance.get("revision"),
         "made by": f"the converter {converter['name']}, version {converter['version']}"
         if converter

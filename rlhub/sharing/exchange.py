@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,14 @@ import numpy as np
 
 from rlhub.dataset.saving import blocks_of
 from rlhub.dataset.steps import Steps, scan
-from rlhub.dataset.view import RETURN, View
+from rlhub.dataset.view import View
 from rlhub.episode import OBSERVATION
 from rlhub.progress import progress_bar
 from rlhub.spec import Description
 from rlhub.store.names import Paths
+from rlhub.store.tables import EXCHANGE_VERSION, TABLES, row_counts, table_rows
 from rlhub.trees import Array, Key, Leaves
 
-VERSION = 1
-TABLES = ("observations", "steps", "episodes")
 # About 256 chunks an array: a sample then fetches little, and a repository has few files.
 CHUNK_BYTES = (1 << 20, 64 << 20)
 
@@ -34,23 +33,11 @@ def is_exchange(path: Path) -> bool:
 
 
 def _table_rows(view: View) -> Iterator[Leaves]:
-    first = 0
+    steps = 0
     for block in blocks_of(view):
-        numbers = first + np.arange(len(block.lengths))
-        first += len(numbers)
-        observations = {
-            key: np.insert(values, block.lengths.cumsum(), block.finals[key], axis=0)
-            for key, values in block.observations.items()
-        }
-        episodes: Leaves = {
-            ("start",): view.starts[numbers],
-            ("length",): block.lengths,
-            ("final_known",): block.final_known,
-        }
-        if RETURN in view.episode_columns:
-            episodes[RETURN] = view.episode_columns[RETURN].per_episode(numbers)
-        tables = zip(TABLES, (observations, block.steps, episodes | block.facts), strict=True)
-        yield {(table, *key): values for table, leaves in tables for key, values in leaves.items()}
+        observations = {key: block.observation_rows(key) for key in block.observations}
+        yield table_rows(replace(block, observations=observations), steps)
+        steps += int(block.lengths.sum())
 
 
 def _is_plain_text(item: Any) -> bool:
@@ -116,7 +103,7 @@ def write_exchange(view: View, folder: Path) -> list[str]:
 
     group, paths, encodings = zarr.create_group(folder, zarr_format=3), Paths(), _encodings(view)
     episodes = len(view.lengths)
-    counts = dict(zip(TABLES, (view.size + episodes, view.size, episodes), strict=True))
+    counts = row_counts(view.size, episodes)
     arrays: dict[Key, _Array] = {}
     leaves = []
     with progress_bar("Exporting", view.size, "step") as bar:
@@ -130,5 +117,11 @@ def write_exchange(view: View, folder: Path) -> list[str]:
             bar.update(int(rows["episodes", "length"].sum()))
     kept = (*(item.name for item in fields(Description)), "provenance", "notes", "skipped_episodes")
     about = {name: view.about.get(name) for name in kept}
-    group.attrs["rlhub"] = {"version": VERSION, "steps": view.size, "episodes": episodes, **about, "leaves": leaves}
+    group.attrs["rlhub"] = {
+        "version": EXCHANGE_VERSION,
+        "steps": view.size,
+        "episodes": episodes,
+        **about,
+        "leaves": leaves,
+    }
     return []

@@ -9,9 +9,10 @@ from rlhub.dataset.dataset import Dataset, view_of
 from rlhub.errors import UsageError
 from rlhub.fetch.addresses import check_online, full_url
 from rlhub.sharing.card import dataset_card
-from rlhub.sharing.exchange import TABLES, write_exchange
+from rlhub.sharing.exchange import write_exchange
 from rlhub.source import list_files
 from rlhub.store.staging import staging_folder
+from rlhub.store.tables import TABLES
 
 
 def checked_repo(repo: str) -> str:

@@ -6,8 +6,8 @@ from rlhub.dataset.steps import all_keys, row_bytes, scan
 from rlhub.dataset.view import View
 from rlhub.progress import progress_bar
 from rlhub.sharing.fitting import listed, note_description, with_next_observations
+from rlhub.store.disk import check_free_space
 from rlhub.store.names import Paths
-from rlhub.store.staging import check_free_space
 
 _OWN_KEYS = (("index",), ("step",), ("next", "last"), ("next", "valid"))
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from rlhub.conversion import Conversion
-from rlhub.episode import Block
+from rlhub.episode import Block, apart_from_finals
 from rlhub.errors import FormatError
 from rlhub.reading.images import EncodedImage, decode_images, is_image, resized
 from rlhub.store.packing import pack_files, pack_frames
@@ -24,17 +24,14 @@ def _decoded(files: Array, key: Key) -> Array:
 
 
 def with_frames_prepared(block: Block, conversion: Conversion) -> Block:
-    observations, finals = dict(block.observations), dict(block.finals)
+    prepared = {}
     changes_frames = "image_size" in conversion.options or "images" in conversion.options
     for key, values in block.observations.items():
         if _is_encoded(values) or (changes_frames and is_image(values.dtype, values.shape[1:])):
-            ends = np.cumsum(block.lengths)
-            rows = _prepared(np.insert(values, ends, finals[key], axis=0), key, block.lengths + 1, conversion)
-            final_rows = ends + np.arange(len(ends))
-            finals[key] = rows[final_rows]
-            observations[key] = rows[:-1] if len(ends) == 1 else np.delete(rows, final_rows, axis=0)
+            prepared[key] = _prepared(block.observation_rows(key), key, block.lengths + 1, conversion)
+    observations, finals = apart_from_finals(prepared, block.lengths)
     steps = {key: _decoded(values, key) if _is_encoded(values) else values for key, values in block.steps.items()}
-    return replace(block, observations=observations, finals=finals, steps=steps)
+    return replace(block, observations=block.observations | observations, finals=block.finals | finals, steps=steps)
 
 
 def _prepared(values: Array, key: Key, lengths: Array, conversion: Conversion) -> Array:

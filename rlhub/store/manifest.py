@@ -14,6 +14,7 @@ from rlhub.errors import FormatError, StoreError
 from rlhub.limits import check_expansion
 from rlhub.source import check_name
 from rlhub.spec import Description
+from rlhub.store.tables import row_counts
 
 FORMAT_VERSION = 1
 MANIFEST = "rlhub.json"
@@ -81,8 +82,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def _check(manifest: Manifest, folder: Path) -> None:
-    steps, episodes = manifest["steps"], manifest["episodes"]
-    rows = {"observations": steps + episodes, "steps": steps, "episodes": episodes}
+    rows = row_counts(manifest["steps"], manifest["episodes"])
     for name, kind in _KINDS.items():
         if not isinstance(manifest[name], kind):
             raise ValueError(f"{name} is {manifest[name]!r:.40}")

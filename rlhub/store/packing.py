@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.errors import StoreError, import_extra
+from rlhub.errors import StoreError
 from rlhub.threads import in_runs
 from rlhub.trees import Array
 
@@ -34,10 +34,6 @@ def _layout(frames: Array) -> dict[str, Any]:
     return {"dtype": frames.dtype.name, "shape": list(frames.shape[1:])}
 
 
-def _zstd() -> Any:
-    return import_extra("zstandard", extra="images", purpose='images="compressed"')
-
-
 def pack_files(files: Array, decoded: Array) -> Array:
     layout = _layout(decoded)
     return np.fromiter((_packed(data, "image", layout) for data in files), object, len(files))
@@ -45,11 +41,13 @@ def pack_files(files: Array, decoded: Array) -> Array:
 
 def pack_frames(frames: Array, steps: Array) -> Array:
     """`steps` is each frame's position in its episode."""
+    import zstandard
+
     entries, layout = np.empty(len(frames), object), _layout(frames)
     behind = (steps % KEY_FRAME_EVERY).tolist()
 
     def pack(rows: range) -> None:
-        compressor = _zstd().ZstdCompressor(level=3)
+        compressor = zstandard.ZstdCompressor(level=3)
         for row in rows:
             frame = frames[row] ^ frames[row - behind[row]] if behind[row] else frames[row]
             entries[row] = _packed(compressor.compress(frame.tobytes()), "xor-zstd", layout, behind[row])
@@ -60,15 +58,16 @@ def pack_frames(frames: Array, steps: Array) -> Array:
 
 def unpack_frames(entry: Callable[[int], Any], rows: Array, key_rows: Array, out: Array) -> None:
     """Decode stored rows into `out`, which has one frame for each."""
-    zstd = _zstd()
+    import zstandard
+
     flat = out.reshape(len(out), -1)
 
     def decoded(numbers: Array) -> Array:
         frames = np.empty((len(numbers), flat.shape[1]), np.uint8)
-        decompressor = zstd.ZstdDecompressor()
+        decompressor = zstandard.ZstdDecompressor()
         for position, number in enumerate(numbers.tolist()):
             if decompressor.stream_reader(entry(number)).readinto(frames[position]) != flat.shape[1]:
-                raise zstd.ZstdError("a frame is too short")
+                raise zstandard.ZstdError("a frame is too short")
         return frames
 
     def unpack(part: range) -> None:
@@ -81,5 +80,5 @@ def unpack_frames(entry: Callable[[int], Any], rows: Array, key_rows: Array, out
 
     try:
         in_runs(unpack, len(rows))
-    except zstd.ZstdError as error:
+    except zstandard.ZstdError as error:
         raise StoreError(f"A compressed frame is corrupt ({error}). Check the store with `rlhub verify`.") from error

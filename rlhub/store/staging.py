@@ -1,6 +1,5 @@
 """Building in a private folder and publishing by one rename, so that nobody ever sees half a store."""
 
-import errno
 import hashlib
 import os
 import re
@@ -12,8 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rlhub.errors import DiskSpaceError, StoreError
-from rlhub.progress import format_bytes
+from rlhub.errors import StoreError
+from rlhub.store.disk import sync_folder, writing_to
 from rlhub.store.manifest import is_store
 
 _NAME = re.compile(r"\.rlhub-staging-(?P<host>[0-9a-f]{8})-(?P<pid>\d+)-[0-9a-f]+")
@@ -68,22 +67,6 @@ def remove(folder: Path, *, via: Path | None = None) -> None:
 
 
 @contextmanager
-def writing_to(folder: Path) -> Iterator[None]:
-    """Explain the disk errors that a user can mend."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise DiskSpaceError(
-                f"The disk that holds {folder} has no room ({error.strerror}). Nothing was published. "
-                "Free some space, or use a folder on a larger disk (RLHUB_HOME, for the cache)."
-            ) from error
-        raise StoreError(
-            f"Cannot build in {folder}: {error}. Check the path and its permissions (RLHUB_HOME moves the cache)."
-        ) from error
-
-
-@contextmanager
 def staging_folder(parent: Path) -> Iterator[Path]:
     """A new private folder inside `parent`, removed afterwards unless it was published."""
     folder = parent / _private_name()
@@ -97,22 +80,6 @@ def staging_folder(parent: Path) -> Iterator[Path]:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-
-
-def link_or_copy(source: Path, target: Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
-
-
-def sync_folder(folder: Path) -> None:
-    with suppress(OSError):  # Windows, and some network file systems, cannot flush a folder.
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _set_aside(target: Path) -> Path:
@@ -156,18 +123,6 @@ def publish(staged: Path, target: Path, *, replace: bool) -> bool:
     finally:
         restore(target)
         sync_folder(target.parent)
-
-
-def check_free_space(folder: Path, needed: int, purpose: str) -> None:
-    if not needed or os.environ.get("RLHUB_SKIP_SPACE_CHECK") == "1":
-        return
-    free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
-    if needed > free:
-        raise DiskSpaceError(
-            f"{purpose} needs about {format_bytes(needed)} ({needed:,} bytes), and {folder} has "
-            f"{format_bytes(free)} ({free:,} bytes) free. Free some space, set RLHUB_HOME to a larger disk, "
-            "or take a part with max_steps."
-        )
 
 
 def is_taken(path: Path) -> bool:

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from rlhub.conversion import Conversion
-from rlhub.episode import ACTION, FINAL_INFO, INFO, OBSERVATION, REWARD, TERMINATED, TRUNCATED, Block
+from rlhub.episode import ACTION, FINAL_INFO, INFO, OBSERVATION, Block
 from rlhub.errors import FormatError
 from rlhub.store.columns import ArrayFile, Column, decoded_layout, encoding_of
 from rlhub.store.manifest import FORMAT_VERSION, MANIFEST, Manifest, checksum, content_digest, write_json
 from rlhub.store.names import Paths
 from rlhub.store.schema import fitted_space
-from rlhub.trees import Array, Key, Leaves, cast_exactly, dotted, nest, starts_of
-
-_TABLES = ("observations", "steps", "episodes")
+from rlhub.store.tables import row_counts, table_rows
+from rlhub.trees import Array, Key, Leaves, cast_exactly, dotted, nest
 
 
 def _is_extra(key: Key) -> bool:
@@ -37,7 +36,7 @@ class StoreWriter:
 
     def append(self, block: Block) -> None:
         """Add whole episodes. A block that does not fit raises `FormatError` before anything is written."""
-        leaves = self._table_rows(block)
+        leaves = table_rows(block, self.steps)
         if not self.episodes:
             for key, values in leaves.items():
                 self._columns[key] = Column(self.folder, key, self._paths.of(key), values, self._helpers)
@@ -50,26 +49,12 @@ class StoreWriter:
                 column.append(values)
                 column.append(block.finals[key[1:]])
             else:
-                column.append(np.insert(values, np.cumsum(block.lengths), block.finals[key[1:]], axis=0))
+                column.append(block.observation_rows(key[1:]))
             if key[1:2] == ACTION and values.ndim == 1 and values.dtype == np.int64:
                 low, high = self._action_ranges.get(key[1:], (values[0], values[0]))
                 self._action_ranges[key[1:]] = int(min(low, values.min())), int(max(high, values.max()))
         self.steps += int(block.lengths.sum())
         self.episodes += len(block.lengths)
-
-    def _table_rows(self, block: Block) -> Leaves:
-        starts = starts_of(block.lengths)
-        unflagged = np.zeros(block.lengths.sum(), bool)
-        steps = {TERMINATED: unflagged, TRUNCATED: unflagged} | block.steps
-        episodes: Leaves = {
-            ("start",): self.steps + starts,
-            ("length",): block.lengths.astype(np.int64),
-            ("final_known",): block.final_known,
-        }
-        if REWARD in steps:
-            episodes["return",] = np.add.reduceat(steps[REWARD].astype(np.float64), starts)
-        tables = zip(_TABLES, (block.observations, steps, episodes | block.facts), strict=True)
-        return {(table, *key): values for table, leaves in tables for key, values in leaves.items()}
 
     def _fit(self, leaves: Leaves) -> None:
         """Make the columns ready for these rows. A core field that does not fit is an error; an extra goes."""
@@ -157,7 +142,7 @@ class StoreWriter:
 
     def _write_metadata(self, group: dict[str, Any], path: Key, files: dict[str, Any]) -> None:
         """One `meta.json` for each folder, as `TensorDict.load_memmap` reads them."""
-        rows = dict(zip(_TABLES, (self.steps + self.episodes, self.steps, self.episodes), strict=True))
+        rows = row_counts(self.steps, self.episodes)
         metadata: dict[str, Any] = {}
         for name, child in group.items():
             if isinstance(child, dict):

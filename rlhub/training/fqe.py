@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from rlhub.dataset.dataset import Dataset
-from rlhub.dataset.steps import NEXT, Steps, scan
+from rlhub.dataset.steps import Steps, scan
 from rlhub.dataset.tensors import checked_device, floats_as_single
-from rlhub.episode import ACTION, OBSERVATION
+from rlhub.episode import ACTION, NEXT, OBSERVATION
 from rlhub.errors import UsageError, unknown_choice
 from rlhub.progress import progress_bar
 from rlhub.replay.buffer import ReplayBuffer

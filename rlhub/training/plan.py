@@ -9,11 +9,12 @@ from typing import Any
 
 from rlhub import registry
 from rlhub.dataset.dataset import Dataset
+from rlhub.dataset.facts import origin_of
 from rlhub.errors import UsageError, unknown_choice
 from rlhub.training.algorithms import algorithm_class, algorithm_name
 from rlhub.training.algorithms.base import Algorithm
 from rlhub.training.config import Config, Schedule, build, names_of
-from rlhub.training.task import has_discrete_actions, has_images
+from rlhub.training.task import has_discrete_actions
 
 _DEFAULT_STEPS = 1_000_000
 
@@ -38,8 +39,7 @@ def _preset_id(dataset: Dataset, preset: str | None) -> str:
     if preset is not None:
         spec = None if preset == "none" else registry.find_spec(preset)
         return f"{spec.family}:{spec.id}" if spec else ""
-    provenance = dataset._view.about["provenance"]
-    provenance = provenance.get("view_of", provenance)
+    provenance = origin_of(dataset._view)
     return f"{provenance.get('family')}:{provenance.get('name')}"
 
 
@@ -75,7 +75,7 @@ def make_plan(
 
     if saved is None:
         base, presets = preset_for(_preset_id(dataset, preset), algo)
-        if has_images(dataset):  # The published CNNs are followed by one hidden layer.
+        if dataset._view.frame_keys:  # The published CNNs are followed by one hidden layer.
             base.setdefault("hidden_sizes", (256,))
         if "hidden_sizes" in given:
             base.pop("critic_hidden_sizes", None)

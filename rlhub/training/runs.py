@@ -15,7 +15,7 @@ import safetensors.torch
 from torch import Tensor
 
 from rlhub.errors import StoreError
-from rlhub.store.staging import sync_folder, writing_to
+from rlhub.store.disk import sync_folder, writing_to
 
 FORMAT_VERSION = 1
 _DESCRIPTION, _METRICS, _CHECKPOINT, _SUMMARY = "run.json", "metrics.jsonl", "checkpoint.safetensors", "summary.json"

@@ -73,11 +73,6 @@ def has_discrete_actions(dataset: Dataset) -> bool:
     return bool(space["type"] == "Discrete")
 
 
-def has_images(dataset: Dataset) -> bool:
-    columns = dataset._view.columns
-    return any(is_image(columns[key].dtype, columns[key].row_shape) for key in dataset._view.keys_under(OBSERVATION))
-
-
 def task_of(dataset: Dataset, config: Config) -> Task:
     about = dataset._view.about
     if not len(dataset):

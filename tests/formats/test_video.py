@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from lerobot_makers import FPS, decoded, frame_numbers, numbered_frames, write_video
 
-from rlhub.errors import DamagedFileError, FormatError
+from rlhub.errors import DamagedFileError, FormatError, LimitError
 from rlhub.reading.video import Video
 
 ENCODINGS = {
@@ -60,3 +60,10 @@ def test_a_list_of_other_files_is_not_followed(tmp_path):
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile other.mp4\n")
     with pytest.raises(DamagedFileError, match=r"list\.mp4"):
         Video(tmp_path / "list.mp4", "list.mp4")
+
+
+def test_frames_beyond_the_limit_on_expansion_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("rlhub.reading.video.VIDEO", (0, 2))
+    video = Video(write_video(tmp_path / "still.mp4", np.zeros((20, 64, 64, 3), np.uint8)), "still.mp4")
+    with pytest.raises(LimitError, match=r"still\.mp4 would unpack"):
+        video.frames(np.arange(20))

@@ -1,0 +1,78 @@
+"""`rlhub eval`. It imports torch only once it runs."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rlhub import loading
+from rlhub.cli.output import json_option, print_facts, print_json
+from rlhub.cli.settings import device_option, env_option, set_option, settings_of
+from rlhub.errors import UsageError
+
+
+def _print_fitted_value(
+    policy: Any, dataset: str | None, described: dict[str, Any], settings: dict[str, Any], as_json: bool
+) -> None:
+    from rlhub.training.fqe import fqe
+
+    data = loading.load_dataset(dataset) if dataset else loading.find_cached(described["dataset"]["digest"])
+    if data is None:
+        raise UsageError("The run's dataset is not in the cache. Name it: rlhub eval RUN DATASET --fqe.")
+    value, gamma = fqe(policy, data, **settings), settings["gamma"]
+    if as_json:
+        print_json({"fqe": value, "gamma": float(gamma)})
+    else:
+        click.echo(f"Discounted value {value:.4g} (gamma {gamma}). It ranks policies, and is no benchmark score.")
+
+
+@click.command("eval")
+@click.argument("run", type=click.Path(path_type=Path))
+@click.argument("dataset", required=False)
+@env_option
+@click.option("--split", help="Procgen's train, validation or test levels. By default, all that there are.")
+@click.option("--episodes", default=100, show_default=True)
+@click.option("--seed", default=0, show_default=True)
+@click.option("--action-scale", type=float, help="By default, as in training.")
+@click.option(
+    "--fqe", is_flag=True, help="Fitted Q evaluation on DATASET, by default the run's. It needs no simulator."
+)
+@click.option("--steps", help="Updates of fitted Q evaluation.")
+@set_option
+@device_option
+@json_option
+def eval_(
+    run: Path,
+    dataset: str | None,
+    fqe: bool,
+    steps: str | None,
+    assignments: tuple[str, ...],
+    device: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Evaluate the policy in the folder RUN, by roll-outs or from data alone."""
+    from rlhub.training import evaluation, judge, simulators
+    from rlhub.training.policy import load_policy
+    from rlhub.training.runs import RunFolder
+
+    policy, described = load_policy(run, device=device), RunFolder(run).description()
+    if fqe:
+        settings = {"gamma": described["settings"]["gamma"], "seed": options["seed"], "device": device}
+        _print_fitted_value(policy, dataset, described, settings | settings_of(assignments, steps=steps), as_json)
+        return
+    if dataset or steps or assignments:
+        raise UsageError("DATASET, --steps and --set belong to --fqe. Add it, or leave them out.")
+    env, split = options.pop("env") or described["env"], options.pop("split")
+    splits = [split] if split else simulators.splits_of(simulators.environment_of(env, policy._task.environment))
+    results = {name: evaluation.evaluate(policy, env, split=name, **options) for name in splits}
+    gap = judge.generalisation_gap(results)
+    if as_json:
+        print_json(
+            {"evaluations": {name: result.as_json() for name, result in results.items()}, "generalisation_gap": gap}
+        )
+    else:
+        print_facts({**results, "generalisation gap": None if gap is None else f"{gap:.2f}"})
+
+
+COMMANDS = (eval_,)

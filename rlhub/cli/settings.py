@@ -1,0 +1,71 @@
+"""A run's settings as flags, for `train`, `eval` and `sweep`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from rlhub.cli.options import pairs
+from rlhub.errors import UsageError
+
+env_option = click.option("--env", help="A Gymnasium id to evaluate in. By default, the data's.")
+device_option = click.option("--device", help="Such as cpu or cuda. By default a GPU, if there is one.")
+set_option = click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Any setting.")
+
+
+_SETTING_FLAGS = {
+    "steps": "How many updates.",
+    "epochs": "How many passes over the data, in place of --steps.",
+    "batch_size": "Over all ranks.",
+    "hidden_sizes": "Such as 256,256.",
+    "eval_every": "Updates between evaluations.",
+    "eval_episodes": "Episodes in each evaluation; 0 for none.",
+    "checkpoint_every": "Updates between checkpoints.",
+    "log_every": "Updates between records.",
+    "patience": "Stop after this many evaluations without a gain.",
+    "action_scale": "The environment takes this many times the data's action.",
+}
+
+
+_NOT_SETTINGS = {
+    "dataset",
+    "algo",
+    "out",
+    "env",
+    "resume",
+    "overwrite",
+    "preset",
+    "device",
+    "callback",
+    "tensorboard",
+    "policy",
+}
+
+
+def training_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Passes the command `settings`, from the common ones' own flags and from `--set`."""
+
+    @functools.wraps(command)
+    def with_settings(assignments: tuple[str, ...], **arguments: Any) -> None:
+        flags = {name: arguments.pop(name) for name in (*_SETTING_FLAGS, "compile")}
+        command(settings=settings_of(assignments, **flags), **arguments)
+
+    options = [click.option(f"--{name.replace('_', '-')}", help=text) for name, text in _SETTING_FLAGS.items()]
+    options += [click.option("--compile/--no-compile", default=None, help="By default, long runs are compiled.")]
+    options += [
+        click.option("--preset", help="Use this id's presets, or none."),
+        set_option,
+        env_option,
+        device_option,
+    ]
+    for option in reversed(options):
+        with_settings = option(with_settings)
+    return with_settings
+
+
+def settings_of(assignments: tuple[str, ...], **flags: Any) -> dict[str, Any]:
+    assigned = {name.replace("-", "_"): value for name, value in pairs(assignments, "--set").items()}
+    for name in assigned.keys() & _NOT_SETTINGS:
+        raise UsageError(f"{name} is no setting. See the command's --help for its own flags.")
+    return assigned | {name: value for name, value in flags.items() if value is not None}
