@@ -22,7 +22,7 @@ NEXT: Key = ("next",)
 Warn = Callable[[str], None]
 
 # From here on, copying an episode at a time is faster than copying through a mask.
-_LONG_EPISODE_BYTES = 2048
+_LONG_EPISODE_BYTES = 16 << 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,13 +75,19 @@ class Block:
             facts=take(self.facts, slice(episodes)),
         )
 
-    def observation_rows(self, key: Key) -> Array:
+    def observation_parts(self, key: Key) -> list[Array]:
         """N + E rows, as a store has them: each episode's observations, and then its final one."""
-        values, finals, ends = self.observations[key], self.finals[key], np.cumsum(self.lengths)
+        values, finals = self.observations[key], self.finals[key]
+        if len(finals) == 1:
+            return [values, finals]
+        ends = np.cumsum(self.lengths)
         if values.nbytes < _LONG_EPISODE_BYTES * len(ends):
-            return np.insert(values, ends, finals, axis=0)
+            return [np.insert(values, ends, finals, axis=0)]
         bounds = itertools.pairwise([0, *ends.tolist()])
-        return np.concatenate([part for n, (a, b) in enumerate(bounds) for part in (values[a:b], finals[n : n + 1])])
+        return [part for n, (start, end) in enumerate(bounds) for part in (values[start:end], finals[n : n + 1])]
+
+    def observation_rows(self, key: Key) -> Array:
+        return np.concatenate(self.observation_parts(key))
 
 
 def take(leaves: Leaves, rows: slice | Array) -> Leaves:

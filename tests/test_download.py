@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 from makers import BIGFISH, BIGFISH_OLDER, procgen_archive, procgen_episode, published
-from servers import Fault
+from servers import Fault, path_of
 
 import rlhub
 from rlhub import registry
@@ -69,11 +69,12 @@ def test_a_download_is_recorded_and_leaves_only_the_store(host, cache, clean):
         [Fault(drop_at=PART, without=["ETag"])],
         [Fault(drop_at=PART, without=["Content-Length"]), Fault()],
         [Fault(stall_at=PART)],
+        [Fault(headers={"Content-Length": len(ARCHIVE) + 9})],
         [Fault(gzipped=True)],
         [Fault(without=["Content-Length", "ETag"])],
         [Fault(drop_at=end) for end in range(100_000, 1_000_000, 100_000)],
     ],
-    ids=["busy", "range ignored", "no version", "no length", "stall", "encoded", "bare", "many drops"],
+    ids=["busy", "range ignored", "no version", "no length", "stall", "too long", "encoded", "bare", "many drops"],
 )
 def test_a_bad_connection_gives_the_same_store(host, clean, monkeypatch, faults):
     monkeypatch.setenv("RLHUB_TIMEOUT", "1")
@@ -119,10 +120,19 @@ def test_a_partial_download_that_is_no_good_restarts(host, cache, clean, problem
 
 @pytest.mark.parametrize(
     ("data", "faults"),
-    [(OTHER, [Fault(status=403)]), (OTHER, [Fault(drop_at=PART), *DOWN]), (OTHER[:PART], []), (b"<html>", [])],
-    ids=["forbidden", "breaks midway", "cut", "page"],
+    [
+        (OTHER, [Fault(status=403)]),
+        (OTHER, [Fault(drop_at=PART), *DOWN]),
+        (OTHER, [Fault(stall_at=0)] * 4),
+        (OTHER, [Fault(headers={"Content-Length": PART})]),
+        (OTHER, [Fault(status=302, headers={"Location": path_of(BIGFISH)})] * 200),
+        (OTHER[:PART], []),
+        (b"<html>", []),
+    ],
+    ids=["forbidden", "breaks midway", "stalls", "says it is shorter", "redirects for ever", "cut", "page"],
 )
-def test_the_second_host_takes_over_from_the_start(mirror, clean, data, faults):
+def test_the_second_host_takes_over_from_the_start(mirror, clean, monkeypatch, data, faults):
+    monkeypatch.setenv("RLHUB_TIMEOUT", "0.5" if faults and faults[0].stall_at == 0 else "20")
     mirror.add(BIGFISH, data)
     mirror.misbehave(BIGFISH, *faults)
     mirror.add(BIGFISH_OLDER, ARCHIVE)
@@ -141,6 +151,12 @@ def test_when_all_hosts_fail_each_is_listed(mirror, cache, data, reason):
     assert not published(cache)
     mirror.add(BIGFISH, ARCHIVE)
     assert len(rlhub.load_dataset(ID)) == 100
+
+
+def test_an_empty_listing_is_an_error(hub, cli, cache):
+    hub.add_repository("lab/nothing", {})
+    assert "empty or missing" in cli("download", "hf://lab/nothing", fails=True).stderr
+    assert not published(cache)
 
 
 def test_a_pinned_digest_is_enforced(host, cache, change_entry):

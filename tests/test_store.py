@@ -289,3 +289,14 @@ def test_the_digest_covers_content_and_not_provenance(path, tmp_path):
     assert ds.save(tmp_path / "copy").digest == ds.select([0, 1]).save(tmp_path / "view").digest == ds.digest
     assert rlhub.load_dataset(shutil.copytree(path, tmp_path / "moved")).digest == ds.digest
     assert rlhub.from_episodes(numbered_episodes(3, 2), tmp_path / "other").digest != ds.digest
+
+
+@pytest.mark.parametrize("fields", [1, 20], ids=["in large pieces", "with too many fields for those"])
+def test_files_of_many_pieces_are_whole_and_in_order(path, fields):
+    rng = np.random.default_rng(0)
+    lengths = [4095, 1, 70_000, 4096, 250_000 if fields == 1 else 9]
+    episodes = [{"observations": {str(n): rng.random((rows, 2)) for n in range(fields)}} for rows in lengths]
+    dataset = rlhub.from_episodes(episodes, path)
+    verify_store(path)
+    for name, values in dataset[:]["observation"].items():
+        assert np.array_equal(values, np.concatenate([episode["observations"][name] for episode in episodes]))

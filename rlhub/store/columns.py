@@ -1,20 +1,14 @@
-"""One leaf of a store while it is being written: appended to, hashed on the way, and flushed."""
+"""One leaf of a store while it is being written, in its encoding."""
 
-import functools
-import hashlib
 import math
-import os
-from concurrent import futures
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rlhub.store.output import HashedFile, Output
 from rlhub.store.packing import Packed
-from rlhub.trees import Array, Key, aligned_bytes, cast_exactly
-
-# Hashing and flushing as the data arrives leaves little to wait for at the end.
-_FLUSH_BYTES = 8 << 20
+from rlhub.trees import Array, Key, cast_exactly
 
 
 def encoding_of(values: Array) -> str:
@@ -34,57 +28,31 @@ def decoded_layout(values: Array) -> dict[str, Any] | None:
 class ArrayFile:
     """A headerless little-endian array that grows along its first axis."""
 
-    def __init__(self, root: Path, key: Key, path: Key, like: Array, helpers: futures.Executor) -> None:
+    def __init__(self, root: Path, key: Key, path: Key, like: Array, output: Output) -> None:
         self.key, self.path = key, path
         self.dtype, self.row_shape = like.dtype, like.shape[1:]
         self.name = "/".join(path) + ".memmap"
         self._location = root / self.name
         self._location.parent.mkdir(parents=True, exist_ok=True)
-        self._helpers = helpers
-        self._jobs: dict[str, futures.Future[None]] = {}
+        self._output = output
         self._start()
 
     def _start(self) -> None:
-        self._file = self._location.open("wb", buffering=1 << 16)
+        self._file = HashedFile(self._location, self._output)
         self._stored_dtype = self.dtype.newbyteorder("<")
-        self._hash = hashlib.sha256()
-        self.rows = self.size = self._hashed = self._flushed = 0
+        self.rows = 0
+
+    @property
+    def size(self) -> int:
+        return self._file.size
 
     def append(self, values: Array) -> None:
-        data = np.ascontiguousarray(values, self._stored_dtype).reshape(-1).view(np.uint8)
-        self._file.write(data.data)
+        self._file.write(np.ascontiguousarray(values, self._stored_dtype).reshape(-1).view(np.uint8))
         self.rows += len(values)
-        self.size += data.nbytes
-        if self.size - self._flushed > _FLUSH_BYTES:
-            self._catch_up()
-
-    def _catch_up(self) -> None:
-        """Hash and flush what has been written, on other threads, unless they are still at it."""
-        self._file.flush()
-        self._flushed = self.size
-        for name, job in (("hash", self._hash_more), ("flush", functools.partial(os.fsync, self._file.fileno()))):
-            if name not in self._jobs or self._jobs[name].done():
-                if name in self._jobs:
-                    self._jobs[name].result()
-                self._jobs[name] = self._helpers.submit(job)
-
-    def _hash_more(self) -> None:
-        # Read back from the page cache, so that the caller's arrays are free as soon as they are written.
-        piece = aligned_bytes(1 << 18).data
-        with self._location.open("rb", buffering=0) as file:
-            file.seek(self._hashed)
-            while count := file.readinto(piece):
-                self._hash.update(piece[:count])
-                self._hashed += count
-
-    def _wait(self) -> None:
-        jobs, self._jobs = list(self._jobs.values()), {}
-        futures.wait(jobs)
-        for job in jobs:
-            job.result()
 
     def widen(self, dtype: np.dtype[Any]) -> bool:
         """Rewrite what is there in a wider dtype. False, and no longer usable, if a value would change."""
+        self.seal()
         self.close()
         narrow = self._location.replace(self._location.with_suffix(".narrow"))
         old_dtype, rows, width = self._stored_dtype, self.rows, math.prod(self.row_shape)
@@ -100,24 +68,17 @@ class ArrayFile:
         return exact
 
     def close(self) -> None:
-        try:
-            self._wait()
-        finally:
-            self._file.close()
+        self._file.close()
 
     def seal(self) -> None:
-        """Start the last hashing and flushing. Sealing all files first lets them flush side by side."""
-        self._wait()
-        self._catch_up()
+        self._file.seal()
 
     def finish(self) -> dict[str, Any]:
         """Wait for a sealed file, and return its entries for the manifest."""
-        self._wait()
         if not self.size:
             self.discard()  # tensordict expects no file for an array without elements.
             return {}
-        self.close()
-        return {self.name: {"size": self.size, "sha256": self._hash.hexdigest()}}
+        return {self.name: {"size": self.size, "sha256": self._file.finish()}}
 
     def discard(self) -> None:
         self.close()
@@ -127,17 +88,17 @@ class ArrayFile:
 class Column:
     """A field in its encoding. Anything but numbers goes to a blob, and each row holds an entry's number."""
 
-    def __init__(self, root: Path, key: Key, path: Key, like: Array, helpers: futures.Executor) -> None:
+    def __init__(self, root: Path, key: Key, path: Key, like: Array, output: Output) -> None:
         self.encoding = encoding_of(like)
         self.decoded = decoded_layout(like)
         self._codes: dict[str, int] = {}
         if self.encoding != "raw":
             like = np.empty((0, *like.shape[1:]), np.int32 if self.encoding == "text" else np.int64)
-        self.values = ArrayFile(root, key, path, like, helpers)
+        self.values = ArrayFile(root, key, path, like, output)
         self.files = [self.values]
         if self.encoding != "raw":
             self.files += [
-                ArrayFile(root, ("blobs", *key, part), ("blobs", *path, part), np.empty(0, dtype), helpers)
+                ArrayFile(root, ("blobs", *key, part), ("blobs", *path, part), np.empty(0, dtype), output)
                 for part, dtype in (("bytes", np.uint8), ("ends", np.int64))
             ]
 

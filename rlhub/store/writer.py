@@ -1,6 +1,5 @@
 """The one writer: blocks of episodes in, a store's files out."""
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from rlhub.errors import FormatError
 from rlhub.store.columns import ArrayFile, Column, decoded_layout, encoding_of
 from rlhub.store.manifest import FORMAT_VERSION, MANIFEST, Manifest, checksum, content_digest, write_json
 from rlhub.store.names import Paths
+from rlhub.store.output import Output
 from rlhub.store.schema import fitted_space
 from rlhub.store.tables import row_counts, table_rows
 from rlhub.trees import Array, Key, Leaves, cast_exactly, dotted, nest
@@ -32,24 +32,19 @@ class StoreWriter:
         self._columns: dict[Key, Column] = {}
         self._paths = Paths()
         self._action_ranges: dict[Key, tuple[int, int]] = {}
-        self._helpers = ThreadPoolExecutor(8, thread_name_prefix="rlhub-flush")
+        self._output = Output()
 
     def append(self, block: Block) -> None:
         """Add whole episodes. A block that does not fit raises `FormatError` before anything is written."""
         leaves = table_rows(block, self.steps)
         if not self.episodes:
             for key, values in leaves.items():
-                self._columns[key] = Column(self.folder, key, self._paths.of(key), values, self._helpers)
+                self._columns[key] = Column(self.folder, key, self._paths.of(key), values, self._output)
         self._fit(leaves)
         for key, column in self._columns.items():
             values = leaves[key]
-            if key[0] != "observations":
-                column.append(values)
-            elif len(block.lengths) == 1:  # Two appends spare a copy of the frames.
-                column.append(values)
-                column.append(block.finals[key[1:]])
-            else:
-                column.append(block.observation_rows(key[1:]))
+            for part in block.observation_parts(key[1:]) if key[0] == "observations" else (values,):
+                column.append(part)
             if key[1:2] == ACTION and values.ndim == 1 and values.dtype == np.int64:
                 low, high = self._action_ranges.get(key[1:], (values[0], values[0]))
                 self._action_ranges[key[1:]] = int(min(low, values.min())), int(max(high, values.max()))
@@ -162,7 +157,7 @@ class StoreWriter:
             for file in column.files:
                 with suppress(OSError):  # A full disk fails again here, and would hide the first error.
                     file.close()
-        self._helpers.shutdown()
+        self._output.close()
 
 
 def _layout(file: ArrayFile) -> dict[str, Any]:
