@@ -13,6 +13,9 @@ ARRAYS = [
     np.arange(24).reshape(2, 3, 4).transpose(1, 0, 2),
     np.array(["é", "bc"]),
     np.array(True),
+    np.arange(1001.0),
+    np.asfortranarray(np.arange(90_000).reshape(300, 300)),
+    np.array([b"x" * 5000, None], object),
     np.empty((0, 3), np.float16),
     np.float32(1.5),
     np.array([[1, "a"], [None, 2.0]], object),
@@ -65,3 +68,18 @@ def test_shared_parts_stay_shared():
         tree = [tree, tree]
     loaded = load_pickle(pickle.dumps(tree))
     assert loaded[0] is loaded[1]
+
+
+@pytest.mark.parametrize("protocol", range(3, 6))
+def test_large_arrays_are_not_copied_and_large_bytes_stay_bytes(protocol):
+    blob = b"\x97\x95" * 5000
+    data = pickle.dumps({"frames": np.ones(100_000, np.uint8), blob: [blob, {blob}]}, protocol)
+    loaded = load_pickle(data)
+    assert np.shares_memory(loaded.pop("frames"), np.frombuffer(data, np.uint8))
+    ((key, (value, (member,))),) = loaded.items()
+    assert [(type(found), found) for found in (key, value, member)] == [(bytes, blob)] * 3
+
+
+def test_arrays_out_of_band_are_refused():
+    with pytest.raises(FormatError, match="out of band"):
+        load_pickle(pickle.dumps([np.ones(3), bytes(5000)], 5, buffer_callback=lambda _: False))

@@ -67,7 +67,7 @@ class _TarStream(ChunkReader):
 
 def tar_members(chunks: Chunks, label: str, wanted: Wanted) -> Members:
     """The wanted regular files of a tar stream, read to its very end. A wanted tar inside it is opened too."""
-    stream = _TarStream(chunks, label, lambda stored, name: read_ahead(decompressed(stored, name), depth=16))
+    stream = _TarStream(chunks, label, lambda stored, name: read_ahead(decompressed(stored, name), depth=6))
     try:
         with closing(stream), tarfile.open(fileobj=cast(IO[bytes], stream), mode="r:") as archive:
             while (member := archive.next()) is not None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from rlhub.errors import DamagedFileError, FormatError
 from rlhub.limits import check_expansion
-from rlhub.reading.pickle_opcodes import check_opcodes
+from rlhub.reading.pickle_opcodes import checked_program
 
 _PLAIN_DTYPE = re.compile(r"[<>|=]?[biufcSUO]\d*")
 
@@ -33,7 +33,7 @@ class _Record:
 
 
 _CONTAINERS = (dict, list, tuple, set, frozenset)
-_NESTED = (_Record, *_CONTAINERS)
+_NESTED = (_Record, memoryview, *_CONTAINERS)
 
 
 def _dtype(state: Any, code: str, *_flags: Any) -> np.dtype[Any]:
@@ -59,11 +59,11 @@ def _scalar(_state: Any, dtype: Any, data: Any) -> Any:
     return np.frombuffer(_bytes(data), dtype)[0] if dtype.itemsize else dtype.type()
 
 
-def _bytes(data: Any = b"", _encoding: Any = None) -> bytes | bytearray:
+def _bytes(data: Any = b"", _encoding: Any = None) -> bytes | bytearray | memoryview:
     # Pickles of protocol 2 and below spell bytes as Latin-1 text.
     if isinstance(data, str):
         return data.encode("latin1")
-    if isinstance(data, bytes | bytearray):
+    if isinstance(data, bytes | bytearray | memoryview):
         return data
     raise TypeError(f"expected bytes, not {type(data).__name__}")
 
@@ -111,17 +111,19 @@ class _Resolver:
         self._pickle_bytes, self._repeated_bytes = pickle_bytes, 0
         self._done: dict[int, Any] = {}
         self._weights: dict[int, int] = {}
+        self._viewed: set[int] = set()
 
     def __call__(self, value: Any) -> Any:
         if not isinstance(value, _NESTED):
             return value
         if id(value) in self._done:
             built = self._done[id(value)]
-            self._repeated_bytes += self._weight(built)
-            check_expansion("its pickle", self._repeated_bytes, self._pickle_bytes)
+            self._repeat(self._weight(built))
             return built
         if isinstance(value, _Record):
-            built = value.build(self(value.state), *self(value.arguments))
+            built = value.build(self._parts(value.state), *self._parts(value.arguments))
+        elif isinstance(value, memoryview):
+            built = bytes(value)
         elif isinstance(value, dict):
             built = {self(name): self(item) for name, item in value.items()}
         else:
@@ -129,11 +131,27 @@ class _Resolver:
         self._done[id(value)] = built
         return built
 
+    def _parts(self, parts: Any) -> Any:
+        """A record's arguments or state. An array's bytes stay a view of the pickle."""
+        if not isinstance(parts, tuple):
+            return self(parts)
+        return [self._weighed(part) if isinstance(part, memoryview) else self(part) for part in parts]
+
+    def _weighed(self, view: memoryview) -> Any:
+        if id(view) in self._viewed:
+            self._repeat(len(view))
+        self._viewed.add(id(view))
+        return view
+
+    def _repeat(self, size: int) -> None:
+        self._repeated_bytes += size
+        check_expansion("its pickle", self._repeated_bytes, self._pickle_bytes)
+
     def _weight(self, built: Any) -> int:
         if isinstance(built, np.ndarray):
             return sum(map(self._weight, built.flat)) if built.dtype.hasobject else built.nbytes
         if not isinstance(built, _CONTAINERS):
-            return 8
+            return len(built) if isinstance(built, bytes) else 8
         if id(built) not in self._weights:
             self._weights[id(built)] = 8 + sum(map(self._weight, built.values() if isinstance(built, dict) else built))
         return self._weights[id(built)]
@@ -141,11 +159,10 @@ class _Resolver:
 
 def load_pickle(data: bytes, offset: int = 0) -> Any:
     """The value pickled in `data` from `offset` on. Its arrays are read-only."""
-    stream = io.BytesIO(data)
-    stream.seek(offset)
     try:
-        check_opcodes(data, offset)
-        return _Resolver(len(data))(_Unpickler(stream, encoding="latin1").load())
+        program, buffers = checked_program(data, offset)
+        stream = io.BufferedReader(io.BytesIO(program), 1 << 16)  # Without `peek`, each opcode would be a call.
+        return _Resolver(len(data))(_Unpickler(stream, encoding="latin1", buffers=buffers).load())
     except FormatError:
         raise
     except Exception as error:  # A broken pickle can raise almost anything.

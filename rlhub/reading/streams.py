@@ -16,7 +16,7 @@ from rlhub.source import CHUNK_BYTES
 
 Chunks = Generator[bytes, None, None]
 
-_OUTPUT_BYTES = 1 << 20
+_OUTPUT_BYTES = 4 << 20
 
 
 class _Gzip:
