@@ -76,6 +76,7 @@ CASES: dict[str, Callable[[int], str]] = {
     ),
     "pendulum-sac/iql": pendulum_sac("iql", 6000),
     "pendulum-sac/td3bc": pendulum_sac("td3bc", 20_000),
+    "pendulum-sac/td3bc-alpha10": pendulum_sac("td3bc", 20_000, alpha=10),
     "pendulum-sac/rebrac": pendulum_sac("rebrac", 6000),
     "pendulum-sac/cql": pendulum_sac("cql", 8000),
     "coinrun/cql": coinrun,
@@ -97,7 +98,7 @@ def main() -> None:
     with ProcessPoolExecutor(mp_context=context, initializer=torch.set_num_threads, initargs=(1,)) as pool:
         results = {(name, seed): pool.submit(CASES[name], seed) for name in names for seed in SEEDS}
         for (name, seed), result in results.items():
-            print(f"{name:22} seed {seed}  {result.result()}", flush=True)
+            print(f"{name:27} seed {seed}  {result.result()}", flush=True)
 
 
 if __name__ == "__main__":

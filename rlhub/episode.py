@@ -21,8 +21,8 @@ NEXT: Key = ("next",)
 
 Warn = Callable[[str], None]
 
-# From here on, copying an episode at a time is faster than copying through a mask.
-_LONG_EPISODE_BYTES = 16 << 10
+# Short episodes are fastest copied through a mask, middling ones one by one, and long ones not at all.
+_SHORT_EPISODE_BYTES, _LONG_EPISODE_BYTES = 1 << 10, 1 << 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,10 +81,11 @@ class Block:
         if len(finals) == 1:
             return [values, finals]
         ends = np.cumsum(self.lengths)
-        if values.nbytes < _LONG_EPISODE_BYTES * len(ends):
+        if values.nbytes < _SHORT_EPISODE_BYTES * len(ends):
             return [np.insert(values, ends, finals, axis=0)]
         bounds = itertools.pairwise([0, *ends.tolist()])
-        return [part for n, (start, end) in enumerate(bounds) for part in (values[start:end], finals[n : n + 1])]
+        parts = [part for n, (start, end) in enumerate(bounds) for part in (values[start:end], finals[n : n + 1])]
+        return parts if values.nbytes >= _LONG_EPISODE_BYTES * len(ends) else [np.concatenate(parts)]
 
     def observation_rows(self, key: Key) -> Array:
         return np.concatenate(self.observation_parts(key))
@@ -97,7 +98,7 @@ def take(leaves: Leaves, rows: slice | Array) -> Leaves:
 def apart_from_finals(rows: Leaves, lengths: Array) -> tuple[Leaves, Leaves]:
     """The inverse of `Block.observation_rows`, for all leaves: the N rows of the steps, and the E final ones."""
     final_rows = np.cumsum(lengths + 1) - 1
-    if len(lengths) == 1 or not rows:  # A slice spares a copy where one episode of frames fills the block.
+    if len(lengths) == 1:  # A slice spares a copy where one episode of frames fills the block.
         return take(rows, slice(-1)), take(rows, final_rows)
     step_rows = np.delete(np.arange(final_rows[-1] + 1), final_rows)
     return {key: values.take(step_rows, axis=0) for key, values in rows.items()}, take(rows, final_rows)

@@ -67,8 +67,10 @@ def fake_dataset(
 ) -> Dataset:
     """Episodes have 10 to 30 steps unless `length` is given, and terminate and truncate in turn."""
     spec = registry.find_spec(id)
-    given = {"observation_space": observation_space, "action_space": action_space}
-    spec = replace(spec, **{name: spaces.from_gymnasium(space) for name, space in given.items() if space is not None})  # type: ignore[arg-type]
+    if observation_space is not None:
+        spec = replace(spec, observation_space=spaces.from_gymnasium(observation_space))
+    if action_space is not None:
+        spec = replace(spec, action_space=spaces.from_gymnasium(action_space))
     if spec.observation_space is None:
         raise UsageError(
             f"The schema of {spec.id} is in its files, and not in the registry. Pass observation_space= and "

@@ -258,7 +258,13 @@ def test_priorities_of_windows_annealing_and_bad_updates(ds):
     batches = [buffer.sample() for _ in range(4)]
     assert (batches[0]["index"][:, 0] == 41).float().mean() == pytest.approx(0.5, abs=0.1)
     assert [float(batch["priority_weight"].min()) for batch in batches] == pytest.approx([1, 93**-0.5, 1 / 93, 1 / 93])
-    for index, priority in (([0], [np.nan]), ([0], [-1]), ([0, 1], [1, 2, 3]), ([100], [1])):
+    for index, priority in (
+        ([0], [np.nan]),
+        ([0], [-1]),
+        ([[0, 1, 2]], [[1, -1, 1]]),
+        ([0, 1], [1, 2, 3]),
+        ([100], [1]),
+    ):
         with pytest.raises(rlhub.RlhubError):
             buffer.update_priority(index, priority)
     with pytest.raises(UsageError, match="Prioritized"):

@@ -1,5 +1,6 @@
 """python -m benchmarks.formats [WORD...]: run the cases whose names hold one of the words."""
 
+import gc
 import hashlib
 import importlib
 import os
@@ -44,6 +45,7 @@ def measure(case: formats.Case, folder: Path) -> str:
         with tempfile.TemporaryDirectory(dir=folder) as home:
             os.environ["RLHUB_HOME"] = home
             os.sync()
+            gc.freeze()  # Or a collection would walk the peers' modules.
             times = [seconds(case.decode, source), seconds(rlhub.load_dataset, source, **case.options)]
             steps, size = len(rlhub.load_dataset(source, **case.options)), size_of(Path(home))
         os.sync()

@@ -4,7 +4,7 @@ from typing import Any
 
 from rlhub import spaces
 from rlhub.dataset.dataset import Dataset
-from rlhub.dataset.facts import endings_line, ends_terminated, environment_line, returns_of
+from rlhub.dataset.facts import endings_line, ends_terminated, environment_line, returns_line, returns_of
 from rlhub.spec import DatasetSpec
 from rlhub.trees import dotted
 from rlhub.wording import format_bytes
@@ -71,7 +71,7 @@ def readable(facts: dict[str, Any]) -> dict[str, Any]:
         return lines | {"path": "not in the cache"}
     return lines | {
         "endings": endings_line(facts["terminated_episodes"], facts["episodes"], facts["unknown_final_observations"]),
-        "return": returns and "mean {mean:.6g}, from {min:.6g} to {max:.6g}".format(**returns),
+        "return": returns and returns_line(*returns.values()),
         "fields": ", ".join(facts["fields"]),
         "converter": converter and f"{converter['name']}, version {converter['version']}",
         "unverified": None if provenance.get("verified", True) else "the source was not read to its end",

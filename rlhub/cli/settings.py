@@ -28,19 +28,8 @@ _SETTING_FLAGS = {
 }
 
 
-_NOT_SETTINGS = {
-    "dataset",
-    "algo",
-    "out",
-    "env",
-    "resume",
-    "overwrite",
-    "preset",
-    "device",
-    "callback",
-    "tensorboard",
-    "policy",
-}
+_NOT_SETTINGS = {"dataset", "algo", "policy", "out", "env", "device", "preset", "resume", "overwrite"}
+_NOT_SETTINGS |= {"callback", "tensorboard"}
 
 
 def training_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -19,8 +19,8 @@ from rlhub.errors import UsageError
 def _seeds(text: str) -> list[int]:
     if not re.fullmatch(r"\d+(-\d+)?(,\d+(-\d+)?)*", text):
         raise UsageError(f"--seeds takes a list such as 0,1,2 or a range such as 0-4, not {text!r}.")
-    spans = [part.split("-") for part in text.split(",")]
-    return [seed for span in spans for seed in range(int(span[0]), int(span[-1]) + 1)]
+    spans = [sorted(map(int, part.split("-"))) for part in text.split(",")]
+    return [seed for span in spans for seed in range(span[0], span[-1] + 1)]
 
 
 @click.command()

@@ -10,22 +10,8 @@ from rlhub.episode import REWARD, row_leaves, step_leaves
 from rlhub.errors import FormatError, OutOfRangeError, UsageError, check_count
 from rlhub.trees import Array, Key, KeyLike, Leaves, as_leaf, covers, dotted
 
-_TAKEN = {
-    *(
-        "observation",
-        "action",
-        "reward",
-        "terminated",
-        "truncated",
-        "done",
-        "info",
-        "next",
-        "index",
-        "episode",
-    ),
-    *("step", "mask", "goal", "goal_index", "priority_weight", "return_to_go"),
-    *("steps_to_next_obs", "online"),
-}
+_TAKEN = {"observation", "action", "reward", "terminated", "truncated", "done", "info", "next", "index", "episode"}
+_TAKEN |= {"step", "mask", "goal", "goal_index", "priority_weight", "return_to_go", "steps_to_next_obs", "online"}
 
 
 def positions(given: Any, count: int, noun: str) -> Array:
@@ -45,8 +31,9 @@ def positions(given: Any, count: int, noun: str) -> Array:
             f"{noun.capitalize()}s are chosen by whole numbers, a slice or a mask, not by {given!r:.60}. "
             'For one field of all steps, write ds[:]["action"].'
         )
-    if numbers.size and numbers.min() >= 0 and numbers.max() < count:
-        return numbers.astype(np.int64)
+    whole = numbers.astype(np.int64)
+    if numbers.size and whole.view(np.uint64).max() < count:  # As unsigned, a negative number is a large one.
+        return whole
     outside = numbers[(numbers < -count) | (numbers >= count)]
     if outside.size:
         raise OutOfRangeError(f"There is no {noun} {outside.flat[0]}: the dataset has {count} {noun}s.")

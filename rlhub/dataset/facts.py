@@ -46,15 +46,18 @@ def endings_line(terminated: int, episodes: int, unknown: int) -> str:
     )
 
 
+def returns_line(mean: float, low: float, high: float) -> str:
+    return f"mean {mean:.6g}, from {low:.6g} to {high:.6g}"
+
+
 def overview(view: View) -> dict[str, str]:
     about, returns, episodes = view.about, returns_of(view), len(view.lengths)
-    has_returns = returns is not None and episodes
     lines = {
         "size": f"{view.size:,} steps in {episodes:,} episodes",
         "on disk": view.store and format_bytes(view.store.size),
         "observation": spaces.summary(about["observation_space"]),
         "action": spaces.summary(about["action_space"]),
-        "return": has_returns and f"mean {np.mean(returns):.6g}, from {np.min(returns):.6g} to {np.max(returns):.6g}",  # type: ignore[arg-type]
+        "return": returns is not None and episodes and returns_line(returns.mean(), returns.min(), returns.max()),
         "endings": endings_line(int(ends_terminated(view).sum()), episodes, int((~view.final_known).sum())),
         "environment": environment_line(about["environment"]),
         "licence": about["licence"] or "unknown",

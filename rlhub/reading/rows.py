@@ -208,5 +208,9 @@ def _rows_differ(first: Array, second: Array) -> Array:
     if first.dtype.kind in "fc":
         bits = f"u{min(first.dtype.itemsize, 8)}"
         first, second = (np.ascontiguousarray(rows[..., None]).view(bits) for rows in (first, second))
-    differing: Array = (first != second).any(axis=tuple(range(1, first.ndim)))
+    unequal: Array = first != second
+    if not 0 < (width := math.prod(unequal.shape[1:])) <= 64:
+        return np.asarray(unequal.any(axis=tuple(range(1, unequal.ndim))))
+    differing = np.zeros(len(unequal), bool)  # NumPy reduces short rows slowly, and few rows differ.
+    differing[np.flatnonzero(unequal) // width] = True
     return differing

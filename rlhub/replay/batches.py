@@ -97,7 +97,7 @@ class Batches:
 
             initial = (1 + sampler.epsilon) ** sampler.alpha
             self.priorities = [priorities.Priorities(size, initial) for size in self._sizes]
-            self._drawable_numbers = priorities.drawable_numbers
+            self._priority_kernels = priorities
             self.run_batches = 1  # The next batch depends on the update after this one.
 
     def _sources(self, counts: Array) -> tuple[list[int], list[float]]:
@@ -172,11 +172,11 @@ class Batches:
         )
 
     def set_priorities(self, index: Array, priority: Array) -> None:
-        sampler = self.settings.sampler
+        sampler, drawable, kernels = self.settings.sampler, self.drawable, self._priority_kernels
         assert isinstance(sampler, Prioritized)
-        drawable = self.drawable
-        numbers = self._drawable_numbers(drawable.view.starts, drawable.firsts, drawable.counts, index)
-        weights = np.add(priority, sampler.epsilon, dtype=np.float64) ** sampler.alpha
+        if not kernels.are_usable(priority):
+            raise UsageError("Priorities must be finite and not negative. Pass an absolute error, and check for NaN.")
+        numbers, first = kernels.drawable_numbers(drawable.view.starts, drawable.firsts, drawable.counts, index), 0
         for size, tree in zip(self._sizes, self.priorities, strict=True):
-            tree.update(numbers, weights)
-            numbers -= size
+            tree.update(numbers, first, priority, sampler.epsilon, sampler.alpha)
+            first += size

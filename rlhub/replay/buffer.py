@@ -187,14 +187,13 @@ class ReplayBuffer(IterableDataset[TensorDict]):
             return
         if values.dtype.kind not in "biuf" or (values.ndim and values.size not in (len(steps), steps.size)):
             raise UsageError(f"There are {values.size} priorities for an index of shape {steps.shape}. Give one a row.")
-        if not (values.min() >= 0 and values.max() < np.inf):
-            raise UsageError("Priorities must be finite and not negative. Pass an absolute error, and check for NaN.")
         if isinstance(self._batches.shape, Slices):
             steps = steps.reshape(len(steps), -1)[:, 0]
-            values = values.reshape(len(steps), -1).max(axis=1) if values.ndim else values
+            windows = values.reshape(len(steps) if values.ndim else 1, -1)
+            values = np.where((windows < 0).any(axis=1), -1, windows.max(axis=1))  # A bad one must not hide.
         if values.size != steps.size:
             values = values.repeat(steps.size // values.size)
-        self._batches.set_priorities(steps.reshape(-1), values.reshape(-1))
+        self._batches.set_priorities(steps.reshape(-1), np.ascontiguousarray(values.reshape(-1), np.float64))
 
     def _identity(self) -> dict[str, Any]:
         """What a position is only meaningful with."""

@@ -84,8 +84,8 @@ def on_host(view: View, keys: Iterable[Key]) -> View:
     for key in keys:
         column = view.columns[key]
         arrays = [leaf.array for leaf in column.leaves if not isinstance(leaf, BlobLeaf)]
-        is_plain = sum(array.dtype == column.dtype and array.flags.c_contiguous for array in arrays) == len(
-            column.leaves
+        is_plain = len(arrays) == len(column.leaves) and all(
+            a.dtype == column.dtype and a.flags.c_contiguous for a in arrays
         )
         if not is_plain or column.dtype.hasobject or column.row_bytes <= 8:  # NumPy has its own fast path for these.
             continue

@@ -51,11 +51,29 @@ def _refresh(sums: Array, minima: Array, levels: Array, nodes: Array) -> None:
 
 
 @kernel
-def _update(sums: Array, minima: Array, levels: Array, size: int, items: Array, weights: Array) -> None:
-    own = np.flatnonzero((items >= 0) & (items < size))
-    for position in own:
-        sums[items[position]] = max(weights[position], _TINY)
-    _refresh(sums, minima, levels, items[own])
+def _update(
+    sums: Array,
+    minima: Array,
+    levels: Array,
+    own: tuple[int, int],
+    items: Array,
+    priorities: Array,
+    power: tuple[float, float],
+) -> None:
+    first, size = own
+    epsilon, alpha = power
+    changed, count = np.empty(len(items), np.int64), 0
+    for n in range(len(items)):
+        item = items[n] - first
+        if 0 <= item < size:
+            sums[item] = max((priorities[n] + epsilon) ** alpha, _TINY)
+            changed[count], count = item, count + 1
+    _refresh(sums, minima, levels, changed[:count])
+
+
+@kernel
+def are_usable(priorities: Array) -> bool:
+    return bool(((priorities >= 0) & (priorities < np.inf)).all())
 
 
 @kernel
@@ -90,9 +108,10 @@ class Priorities:
         self.weights[:] = weights
         _refresh(self._sums, self._minima, self._levels, np.arange(0, len(self.weights), _FAN))
 
-    def update(self, items: Array, weights: Array) -> None:
-        """Items outside the tree are passed over."""
-        _update(self._sums, self._minima, self._levels, len(self.weights), items, weights)
+    def update(self, items: Array, first: int, priorities: Array, epsilon: float, alpha: float) -> None:
+        """`first` is the number that this tree's item 0 has among `items`. Those outside it are passed over."""
+        own, power = (first, len(self.weights)), (float(epsilon), float(alpha))
+        _update(self._sums, self._minima, self._levels, own, items, priorities, power)
 
     def draw(self, uniform: Array, beta: float) -> tuple[Array, Array]:
         """An item for each uniform number, and its importance weight."""

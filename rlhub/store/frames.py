@@ -29,6 +29,8 @@ def with_frames_prepared(block: Block, conversion: Conversion) -> Block:
     for key, values in block.observations.items():
         if _is_encoded(values) or (changes_frames and is_image(values.dtype, values.shape[1:])):
             prepared[key] = _prepared(block.observation_rows(key), key, block.lengths + 1, conversion)
+    if not prepared and not any(map(_is_encoded, block.steps.values())):
+        return block
     observations, finals = apart_from_finals(prepared, block.lengths)
     steps = {key: _decoded(values, key) if _is_encoded(values) else values for key, values in block.steps.items()}
     return replace(block, observations=block.observations | observations, finals=block.finals | finals, steps=steps)

@@ -163,3 +163,4 @@ def new_file(path: Path, *, overwrite: bool) -> Iterator[Path]:
         with (staged / path.name).open("r+b") as file:
             os.fsync(file.fileno())
         (staged / path.name).replace(path)
+        sync_folder(path.parent)

@@ -40,7 +40,8 @@ class StoreWriter:
         if not self.episodes:
             for key, values in leaves.items():
                 self._columns[key] = Column(self.folder, key, self._paths.of(key), values, self._output)
-        self._fit(leaves)
+        if not self._is_like_before(leaves):
+            self._fit(leaves)
         for key, column in self._columns.items():
             values = leaves[key]
             for part in block.observation_parts(key[1:]) if key[0] == "observations" else (values,):
@@ -50,6 +51,20 @@ class StoreWriter:
                 self._action_ranges[key[1:]] = int(min(low, values.min())), int(max(high, values.max()))
         self.steps += int(block.lengths.sum())
         self.episodes += len(block.lengths)
+
+    def _is_like_before(self, leaves: Leaves) -> bool:
+        """The usual case, told quickly: the same fields of numbers, in the same dtypes and shapes."""
+        if len(leaves) != len(self._columns):
+            return False
+        for key, column in self._columns.items():
+            values, file = leaves.get(key), column.values
+            if values is None or (column.encoding, values.dtype, values.shape[1:]) != (
+                "raw",
+                file.dtype,
+                file.row_shape,
+            ):
+                return False
+        return True
 
     def _fit(self, leaves: Leaves) -> None:
         """Make the columns ready for these rows. A core field that does not fit is an error; an extra goes."""

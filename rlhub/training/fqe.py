@@ -17,7 +17,7 @@ from rlhub.progress import progress_bar
 from rlhub.replay.buffer import ReplayBuffer
 from rlhub.replay.gather import Gather
 from rlhub.training.actions import ActionUnits
-from rlhub.training.algorithms.base import Algorithm, Batch, Group, Terms, chosen
+from rlhub.training.algorithms.base import Algorithm, Batch, Group, Terms
 from rlhub.training.config import Count, Fraction, Natural, Positive, ValueConfig, build, names_of
 from rlhub.training.data import check_rewards, rescaled
 from rlhub.training.encoders import Observation
@@ -68,15 +68,9 @@ class FQE(Algorithm):
 
     def terms(self, batch: Batch, noise: dict[str, Tensor], is_full: bool) -> Terms:
         with torch.no_grad():
-            backup = batch.reward + batch.discount * self.value(
-                self.target_critic, batch.next_observation, batch.next_action
-            )
-        is_discrete = self.task.is_discrete
-        q = (
-            chosen(self.critic(batch.observation), batch.action)
-            if is_discrete
-            else self.critic.q(batch.observation, batch.action)
-        )
+            next_value = self.value(self.target_critic, batch.next_observation, batch.next_action)
+            backup = batch.reward + batch.discount * next_value
+        q = self.q_of(self.critic, batch)
         return {"critic_loss": (q[0] - backup).square().mean()}
 
 

@@ -15,7 +15,8 @@ import safetensors.torch
 from torch import Tensor
 
 from rlhub.errors import StoreError
-from rlhub.store.disk import sync_folder, writing_to
+from rlhub.store.disk import writing_to
+from rlhub.store.staging import new_file
 
 FORMAT_VERSION = 1
 _DESCRIPTION, _METRICS, _CHECKPOINT, _SUMMARY = "run.json", "metrics.jsonl", "checkpoint.safetensors", "summary.json"
@@ -48,16 +49,8 @@ class RunFolder:
             raise StoreError(f"{self.path} is a file. A run needs a folder.")
 
     def _replace(self, name: str, data: bytes) -> None:
-        """Write a file whole or not at all."""
-        with writing_to(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            partial = self.path / f".{name}.partial"
-            with partial.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self.path / name)
-            sync_folder(self.path)
+        with new_file(self.path / name, overwrite=True) as staged:
+            staged.write_bytes(data)
 
     def _read_json(self, name: str) -> dict[str, Any]:
         try:

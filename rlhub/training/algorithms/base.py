@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from rlhub.training.actors import Actor
 from rlhub.training.encoders import Observation
+from rlhub.training.networks import Network
 from rlhub.training.task import Task
 
 M = TypeVar("M", bound=nn.Module)
@@ -81,6 +82,13 @@ class Algorithm(nn.Module, ABC):
         self.targets.append((target, network))
         return target
 
+    def q_of(self, critic: Network, batch: Batch) -> Tensor:
+        """(members, B), at the batch's own actions of either kind."""
+        if not self.task.is_discrete:
+            return critic.q(batch.observation, batch.action)
+        q_values: Tensor = critic(batch.observation)
+        return q_values.gather(-1, batch.action.expand(q_values.shape[0], -1)[..., None])[..., 0]
+
     @abstractmethod
     def groups(self) -> list[Group]: ...
 
@@ -89,8 +97,3 @@ class Algorithm(nn.Module, ABC):
 
     @abstractmethod
     def terms(self, batch: Batch, noise: dict[str, Tensor], is_full: bool) -> Terms: ...
-
-
-def chosen(q_values: Tensor, action: Tensor) -> Tensor:
-    """(members, B, actions) at each row's discrete action."""
-    return q_values.gather(-1, action.expand(q_values.shape[0], -1)[..., None])[..., 0]

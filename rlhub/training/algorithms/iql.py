@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rlhub.training.actors import Actor, Gaussian
-from rlhub.training.algorithms.base import Algorithm, Batch, Group, Noise, Terms, chosen
+from rlhub.training.algorithms.base import Algorithm, Batch, Group, Noise, Terms
 from rlhub.training.config import Fraction, NotNegative, Positive, ValueConfig
 from rlhub.training.networks import Network, Orthogonal
 from rlhub.training.task import Task
@@ -49,21 +49,16 @@ class IQL(Algorithm):
         units = Noise((batch_size, sum(self.config.hidden_sizes)), is_uniform=True)
         return {"dropout": units} if self.config.actor_dropout else {}
 
-    def _q(self, critic: Network, batch: Batch) -> Tensor:
-        if self.task.is_discrete:
-            return chosen(critic(batch.observation), batch.action)
-        return critic.q(batch.observation, batch.action)
-
     def terms(self, batch: Batch, noise: dict[str, Tensor], is_full: bool) -> Terms:
         config = self.config
         with torch.no_grad():
-            target_q = self._q(self.target_critic, batch).amin(0)
+            target_q = self.q_of(self.target_critic, batch).amin(0)
             backup = batch.reward + batch.discount * self.value(batch.next_observation)[0, :, 0]
         advantage = target_q - self.value(batch.observation)[0, :, 0]
         side = torch.where(advantage > 0, config.expectile, 1 - config.expectile)
         weight = (config.beta * advantage.detach()).clamp(max=math.log(config.max_weight)).exp()
         kept = (noise["dropout"] >= config.actor_dropout) / (1 - config.actor_dropout) if noise else None
-        q = self._q(self.critic, batch)
+        q = self.q_of(self.critic, batch)
         return {
             "value_loss": (side * advantage.square()).mean(),
             "critic_loss": (q - backup).square().sum(0).mean(),

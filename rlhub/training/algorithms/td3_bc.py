@@ -27,9 +27,8 @@ class TD3BCConfig(TD3Config):
 
 def smoothed(action: Tensor, noise: Tensor, config: TD3Config) -> Tensor:
     """The target policy's action with clipped noise on it."""
-    return (action + (config.target_noise * noise).clamp(-config.target_noise_clip, config.target_noise_clip)).clamp(
-        -1, 1
-    )
+    clipped = (config.target_noise * noise).clamp(-config.target_noise_clip, config.target_noise_clip)
+    return (action + clipped).clamp(-1, 1)
 
 
 class TD3BC(Algorithm):
