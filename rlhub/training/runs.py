@@ -12,6 +12,7 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from rlhub.errors import StoreError
@@ -23,8 +24,9 @@ _DESCRIPTION, _METRICS, _CHECKPOINT, _SUMMARY = "run.json", "metrics.jsonl", "ch
 
 
 def versions() -> dict[str, str]:
-    packages = ("rlhub", "torch", "tensordict", "numpy", "gymnasium")
-    return {"python": platform.python_version(), **{name: version(name) for name in packages}}
+    found = {name: version(name) for name in ("rlhub", "tensordict", "numpy", "gymnasium")}
+    # Only torch itself says which CUDA it was built for.
+    return {"python": platform.python_version(), "torch": str(torch.__version__), **found}
 
 
 class RunFolder:
