@@ -27,6 +27,7 @@ from rlhub.spec import Origin
 from rlhub.store.build import build_store
 from rlhub.store.disk import check_free_space
 from rlhub.store.manifest import Manifest
+from rlhub.threads import no_threads_left
 
 _FRESH_STARTS = 3
 
@@ -100,6 +101,7 @@ def check_options(converter: Format, request: Request) -> None:
             raise UsageError(f"{request.name} is in the format {converter.name}, which has no option {option}. {takes}")
 
 
+@no_threads_left()
 def _convert(folder: Path, request: Request, source: Source) -> Manifest:
     spec = request.spec
     if spec:

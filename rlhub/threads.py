@@ -24,17 +24,41 @@ class _Crew(ThreadPoolExecutor):
     """Threads whose waits for the network can be broken off, so that Ctrl-C does not wait for a download."""
 
     def __init__(self, threads: int) -> None:
-        chain = (*getattr(_THREAD, "crews", ()), self)
-        super().__init__(threads, "rlhub-read", initializer=lambda: setattr(_THREAD, "crews", chain))
+        self._roster: dict[_Crew, None] = getattr(_THREAD, "roster", {})
+        inherited = {"crews": (*getattr(_THREAD, "crews", ()), self), "roster": self._roster}
+        super().__init__(threads, "rlhub-read", initializer=lambda: vars(_THREAD).update(inherited))
+        self._roster[self] = None
         self.is_dismissed = False
         self.waits: set[Callable[[], object]] = set()
 
     def dismiss(self) -> None:
+        if self.is_dismissed:
+            return
         self.is_dismissed = True
+        self._roster.pop(self, None)
         for break_off in list(self.waits):
             with suppress(OSError, ValueError, RuntimeError):  # The wait has just ended by itself.
                 break_off()
         self.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def no_threads_left() -> Iterator[None]:
+    """Stop, at the end, the threads of each `ordered_map` and `read_ahead` that was begun inside.
+
+    A traceback keeps a failed reader's generators alive. Their threads would go on fetching, and the garbage
+    collector, which runs in any thread and under any lock, could deadlock when it joins them.
+    """
+    outer = getattr(_THREAD, "roster", {})
+    roster: dict[_Crew, None] = {}
+    _THREAD.roster = roster
+    try:
+        yield
+    finally:
+        _THREAD.roster = outer
+        while crews := list(roster):
+            crews[0].dismiss()  # The oldest first: it may be waiting for those that it started.
+            roster.pop(crews[0], None)
 
 
 @contextmanager

@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 from demo_makers import assert_same, fetched, notes, with_corrupt_member, written, zip_bytes
@@ -144,6 +146,14 @@ def test_a_bad_file_is_named_or_skipped(tmp_path, bad, complaint):
         rlhub.load_dataset(folder)
     with pytest.warns(DataWarning, match="Skipped 1 bad"):
         assert_same(rlhub.load_dataset(folder, skip_bad_episodes=True)[:]["action"], exorl(1)["action"][1:])
+
+
+def test_a_failed_conversion_leaves_no_thread_while_its_error_is_held(tmp_path):
+    folder = folder_of(tmp_path, exorl(0), b"PK cut", *map(exorl, range(8)))
+    before = set(threading.enumerate())
+    with pytest.raises(DamagedFileError) as held:
+        rlhub.load_dataset(folder)
+    assert [thread.name for thread in set(threading.enumerate()) - before if "rlhub" in thread.name] == [], held
 
 
 def test_keys_spare_unpacking_the_other_fields(tmp_path):
