@@ -1,9 +1,15 @@
+import gc
+import itertools
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from demo_makers import written, zip_bytes
 from makers import npy_bytes
 
 from rlhub.errors import DamagedFileError
+from rlhub.reading.npy import load_npy
 from rlhub.reading.npz import lazy_npz
 from rlhub.source import LocalSource
 
@@ -26,3 +32,23 @@ def test_a_member_shorter_than_its_header_says_is_refused(tmp_path):
     source = LocalSource(written(tmp_path / "a.npz", zip_bytes({"rows.npy": npy_bytes(ROWS)[:-8]})))
     with pytest.raises(DamagedFileError, match=r"rows\.npy in a\.npz"), lazy_npz(source):
         pass
+
+
+def test_headers_are_read_on_many_threads_while_garbage_is_collected():
+    files = [npy_bytes(np.zeros((rows, 2), "u1")) for rows in range(600)]
+
+    def nested(depth, data):
+        return nested(depth - 1, data) if depth else len(load_npy(data))
+
+    def let_others_run(*_):
+        time.sleep(0)
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(let_others_run)
+    gc.set_threshold(5, 10**6, 10**6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(nested, itertools.cycle(range(7)), files)) == list(range(600))
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(let_others_run)

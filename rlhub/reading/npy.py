@@ -2,7 +2,9 @@
 
 import io
 import math
+import threading
 import zipfile
+from functools import lru_cache
 from tokenize import TokenError
 from typing import IO, Any
 
@@ -16,14 +18,26 @@ from rlhub.reading.zips import ZIP_ERRORS, read_member
 from rlhub.trees import Array
 
 NPY_MAGIC = b"\x93NUMPY"
+Header = tuple[tuple[int, ...], bool, np.dtype[Any]]
+
+_LONGEST_HEADER = 1 << 16
+# NumPy reads a header with `ast`, which in Python 3.11 fails now and then if two threads are in it.
+_PARSING = threading.Lock()
 
 
-def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+@lru_cache(maxsize=256)
+def _parsed(header: bytes, major: int) -> Header:
+    parse = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+    with _PARSING:
+        return parse(io.BytesIO(header))
+
+
+def read_header(stream: IO[bytes]) -> Header:
     """The shape, Fortran order and dtype of the `.npy` that starts here."""
     try:
         major, _ = npy_format.read_magic(stream)
-        read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
-        return read(stream)
+        length = stream.read(2 if major == 1 else 4)
+        return _parsed(length + stream.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER)), major)
     except (ValueError, TypeError, SyntaxError, TokenError) as error:
         raise DamagedFileError(f"it is not a whole .npy file ({error})") from error
 
