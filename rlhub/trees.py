@@ -91,7 +91,8 @@ def as_leaf(value: Any, key: Key) -> Array:
         if array.dtype.kind in "OUST":
             # Straight from the value: NumPy's own strings drop trailing NULs and turn numbers into text.
             array = np.array(value, dtype=object)
-            if any(all(isinstance(item, kind) for item in array.flat) for kind in (str, bytes)):
+            found_types = set(map(type, array.flat))
+            if any(all(issubclass(own, kind) for own in found_types) for kind in (str, bytes)):
                 return array
             array = np.array(array.tolist())
     except (ValueError, TypeError) as error:

@@ -207,3 +207,18 @@ def test_a_batch_is_one_gather_for_each_field_whatever_its_size(tmp_path, monkey
         calls.clear()
         buffer.sample()
         assert 4 <= len(calls) <= 6  # Two observations, the action, the reward and at most two flags.
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 4, 5, 2**15, 2**15 + 1, 200_003])
+def test_the_compiled_shuffle_gives_numpys_order(size):
+    from rlhub.replay.shuffling import shuffle
+
+    ours = np.arange(size, dtype=np.int32)
+    shuffle(ours, np.random.PCG64(size))
+    assert np.array_equal(ours, np.random.default_rng(size).permutation(size))
+
+
+def test_an_epoch_does_not_depend_on_which_shuffle_made_it(ds, monkeypatch):
+    plain = rlhub.ReplayBuffer(ds, 100, sampler=Epochs()).sample()["index"]
+    monkeypatch.setattr("rlhub.replay.order._COMPILED_SHUFFLES", range(2**32))
+    assert torch.equal(rlhub.ReplayBuffer(ds, 100, sampler=Epochs()).sample()["index"], plain)

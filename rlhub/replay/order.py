@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from rlhub.replay.priorities import Priorities
 
 _CHOICE, _SHUFFLE, GOALS, SHIFTS = range(4)
+# Smaller orders stay in the cache, and are not worth loading Numba for.
+_COMPILED_SHUFFLES = range(500_000, 2**32)
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,13 @@ class _Shuffles:
         self._order = np.empty(0, np.int64)  # Freed before the next one is made.
         order = np.arange(self._size, dtype=index_dtype(self._size))
         seed, source = self._key
-        np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_SHUFFLE, source, epoch))).shuffle(order)
+        bits = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(_SHUFFLE, source, epoch)))
+        if self._size in _COMPILED_SHUFFLES:
+            from rlhub.replay.shuffling import shuffle
+
+            shuffle(order, bits)
+        else:
+            np.random.Generator(bits).shuffle(order)
         self._epoch, self._order = epoch, np.ascontiguousarray(order[self._shard.number :: self._shard.count])
 
 
