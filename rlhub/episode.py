@@ -88,7 +88,8 @@ class Block:
         return parts if values.nbytes >= _LONG_EPISODE_BYTES * len(ends) else [np.concatenate(parts)]
 
     def observation_rows(self, key: Key) -> Array:
-        return np.concatenate(self.observation_parts(key))
+        parts = self.observation_parts(key)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def take(leaves: Leaves, rows: slice | Array) -> Leaves:

@@ -71,7 +71,7 @@ def readable(facts: dict[str, Any]) -> dict[str, Any]:
         return lines | {"path": "not in the cache"}
     return lines | {
         "endings": endings_line(facts["terminated_episodes"], facts["episodes"], facts["unknown_final_observations"]),
-        "return": returns and returns_line(*returns.values()),
+        "return": returns and returns_line(returns["mean"], returns["min"], returns["max"]),
         "fields": ", ".join(facts["fields"]),
         "converter": converter and f"{converter['name']}, version {converter['version']}",
         "unverified": None if provenance.get("verified", True) else "the source was not read to its end",

@@ -37,7 +37,7 @@ def positions(given: Any, count: int, noun: str) -> Array:
     outside = numbers[(numbers < -count) | (numbers >= count)]
     if outside.size:
         raise OutOfRangeError(f"There is no {noun} {outside.flat[0]}: the dataset has {count} {noun}s.")
-    return np.asarray(numbers.astype(np.int64) % max(count, 1))
+    return np.asarray(whole % max(count, 1))
 
 
 def shares(count: int, fractions: Sequence[float], seed: int) -> list[Array]:

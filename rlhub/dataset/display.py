@@ -18,7 +18,8 @@ _MOST_FIELDS, _MOST_LINES, _PLOT_BYTES = 10, len(charts.COLOURS), 32 << 20
 
 
 def number_keys(view: View, group: Key) -> list[Key]:
-    columns = {key: view.columns[key] for key in view.keys_under(group) if key not in view.frame_keys}
+    frames = view.frame_keys
+    columns = {key: view.columns[key] for key in view.keys_under(group) if key not in frames}
     return [key for key, column in columns.items() if column.dtype.kind in "biuf" and column.row_bytes]
 
 

@@ -1,4 +1,4 @@
-"""The codecs that rlhub runs on a zarr chunk. None of them runs code, and each keeps to the limit on expansion."""
+"""The codecs that rlhub runs on a zarr chunk. None runs code, and all but JPEG XL keep to the limit on expansion."""
 
 import bz2
 import gzip

@@ -97,7 +97,7 @@ class Batches:
 
             initial = (1 + sampler.epsilon) ** sampler.alpha
             self.priorities = [priorities.Priorities(size, initial) for size in self._sizes]
-            self._priority_kernels = priorities
+            self._drawable_numbers = priorities.drawable_numbers
             self.run_batches = 1  # The next batch depends on the update after this one.
 
     def _sources(self, counts: Array) -> tuple[list[int], list[float]]:
@@ -172,11 +172,9 @@ class Batches:
         )
 
     def set_priorities(self, index: Array, priority: Array) -> None:
-        sampler, drawable, kernels = self.settings.sampler, self.drawable, self._priority_kernels
+        sampler, drawable = self.settings.sampler, self.drawable
         assert isinstance(sampler, Prioritized)
-        if not kernels.are_usable(priority):
-            raise UsageError("Priorities must be finite and not negative. Pass an absolute error, and check for NaN.")
-        numbers, first = kernels.drawable_numbers(drawable.view.starts, drawable.firsts, drawable.counts, index), 0
+        numbers, first = self._drawable_numbers(drawable.view.starts, drawable.firsts, drawable.counts, index), 0
         for size, tree in zip(self._sizes, self.priorities, strict=True):
             tree.update(numbers, first, priority, sampler.epsilon, sampler.alpha)
             first += size

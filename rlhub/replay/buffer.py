@@ -187,13 +187,15 @@ class ReplayBuffer(IterableDataset[TensorDict]):
             return
         if values.dtype.kind not in "biuf" or (values.ndim and values.size not in (len(steps), steps.size)):
             raise UsageError(f"There are {values.size} priorities for an index of shape {steps.shape}. Give one a row.")
+        values = values.astype(np.float64, order="C", copy=False)
+        if not self._batches.priorities[0].accepts(values.reshape(-1)):
+            raise UsageError("Priorities must be finite and not negative. Pass an absolute error, and check for NaN.")
         if isinstance(self._batches.shape, Slices):
             steps = steps.reshape(len(steps), -1)[:, 0]
-            windows = values.reshape(len(steps) if values.ndim else 1, -1)
-            values = np.where((windows < 0).any(axis=1), -1, windows.max(axis=1))  # A bad one must not hide.
+            values = values.reshape(len(steps), -1).max(axis=1) if values.ndim else values
         if values.size != steps.size:
             values = values.repeat(steps.size // values.size)
-        self._batches.set_priorities(steps.reshape(-1), np.ascontiguousarray(values.reshape(-1), np.float64))
+        self._batches.set_priorities(steps.reshape(-1), values.reshape(-1))
 
     def _identity(self) -> dict[str, Any]:
         """What a position is only meaningful with."""

@@ -72,7 +72,7 @@ def _update(
 
 
 @kernel
-def are_usable(priorities: Array) -> bool:
+def _are_usable(priorities: Array) -> bool:
     return bool(((priorities >= 0) & (priorities < np.inf)).all())
 
 
@@ -107,6 +107,10 @@ class Priorities:
     def reset(self, weights: float | Array) -> None:
         self.weights[:] = weights
         _refresh(self._sums, self._minima, self._levels, np.arange(0, len(self.weights), _FAN))
+
+    @staticmethod
+    def accepts(priorities: Array) -> bool:
+        return _are_usable(priorities)
 
     def update(self, items: Array, first: int, priorities: Array, epsilon: float, alpha: float) -> None:
         """`first` is the number that this tree's item 0 has among `items`. Those outside it are passed over."""

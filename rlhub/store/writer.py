@@ -58,11 +58,9 @@ class StoreWriter:
             return False
         for key, column in self._columns.items():
             values, file = leaves.get(key), column.values
-            if values is None or (column.encoding, values.dtype, values.shape[1:]) != (
-                "raw",
-                file.dtype,
-                file.row_shape,
-            ):
+            if values is None or column.encoding != "raw":
+                return False
+            if values.dtype != file.dtype or values.shape[1:] != file.row_shape:
                 return False
         return True
 
