@@ -86,11 +86,14 @@ def format_target(name: str, scratch: Path) -> Target:
 
 def inner_target(name: str, scratch: Path) -> Target:
     import numpy as np
-    from makers import npy_bytes, procgen_episode, procgen_members, rich_episode, tar_bytes
 
     import rlhub
     from rlhub.pins import read_lock
     from rlhub.reading import archives, npy, pickles, table_cells, tf_example
+
+    from support.episodes import rich_episode
+    from support.files import npy_bytes, tar_bytes
+    from support.procgen import procgen_episode, procgen_members
 
     episode = procgen_episode(2, side=2)
     match name:
@@ -178,7 +181,7 @@ def main() -> None:
     if arguments.scratch:
         return fuzz(*arguments.targets, arguments.seconds, arguments.scratch)
     if not SEEDS.exists():
-        tests = [sys.executable, "-m", "pytest", "-q", "tests/formats", "tests/test_export.py"]
+        tests = [sys.executable, "-m", "pytest", "-q", "tests/formats", "tests/sharing/test_export.py"]
         subprocess.run(tests, cwd=ROOT, env=os.environ | {"RLHUB_FUZZ_SEEDS": str(SEEDS)}, check=True)
     failures = 0
     for name in arguments.targets or [*INNER, *sorted(os.listdir(SEEDS))]:

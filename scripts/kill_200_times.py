@@ -8,4 +8,4 @@ import pytest
 
 if __name__ == "__main__":
     os.environ["RLHUB_KILLS"] = "34"
-    sys.exit(pytest.main(["-v", str(Path(__file__).parents[1] / "tests" / "test_kills.py"), *sys.argv[1:]]))
+    sys.exit(pytest.main(["-v", str(Path(__file__).parents[1] / "tests/loading/test_kills.py"), *sys.argv[1:]]))

@@ -19,7 +19,7 @@ from rlhub.store.manifest import FORMAT_VERSION
 TESTS = Path(__file__).parents[1] / "tests"
 sys.path.append(str(TESTS))
 
-from released_data import LOCKED, OBSERVATIONS, RUN_SETTINGS, episodes, image_source, mirror_file  # noqa: E402
+from support.released import LOCKED, OBSERVATIONS, RUN_SETTINGS, episodes, image_source, mirror_file  # noqa: E402
 
 
 def write(folder: Path, scratch: Path) -> None:

@@ -5,9 +5,12 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
-from servers import Server
 
 from rlhub.cli import main
+
+from support.hub import Hub
+from support.server import Server
+from support.skipping import skip_unless_forbidden
 
 SAMPLES = Path(os.environ.get("RLHUB_SAMPLES", Path(__file__).parents[2] / "shared" / "samples"))
 
@@ -76,15 +79,12 @@ def mirror(server, monkeypatch):
 
 
 @pytest.fixture
-def hub(server, monkeypatch):
+def hub(monkeypatch):
     """A server that the real Hub client talks to: `hub.add_repository(name, files)`."""
     monkeypatch.delenv("RLHUB_MIRROR")
-    monkeypatch.setenv("HF_ENDPOINT", server.url)
-    return server
-
-
-def skip_unless_forbidden(reason):
-    (pytest.fail if os.environ.get("RLHUB_NO_SKIPS") else pytest.skip)(reason)
+    with Hub() as running:
+        monkeypatch.setenv("HF_ENDPOINT", running.url)
+        yield running
 
 
 @pytest.fixture

@@ -4,10 +4,11 @@ import tracemalloc
 import gymnasium
 import numpy as np
 import pytest
-from stored_values import column, lengths, load, notes
 
 import rlhub
 from rlhub.errors import UsageError
+
+from support.stored import column, lengths, load, notes
 
 
 def clean_arrays(episodes=12, length=50):

@@ -2,10 +2,13 @@ import json
 from pathlib import Path
 
 import pytest
-from makers import BIGFISH, numbered_episodes, procgen_archive, procgen_episode, published
-from servers import Fault
 
 import rlhub
+
+from support.episodes import numbered_episodes
+from support.procgen import BIGFISH, procgen_archive, procgen_episode
+from support.server import Fault
+from support.stored import published
 
 ARCHIVE = procgen_archive([procgen_episode(4, seed) for seed in range(3)])
 

@@ -8,13 +8,15 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from makers import BIGFISH, procgen_archive, procgen_episode
 
 import rlhub
 from rlhub import converting, registry
 from rlhub.options import checked_options
 from rlhub.request import resolve
 from scripts.write_catalogue import PATH, catalogue
+
+from support.hub import Hub
+from support.procgen import BIGFISH, procgen_archive, procgen_episode
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -69,10 +71,10 @@ def test_the_code_on_a_page_runs(page, request, cli, mirror, cache, built_in, tm
         Path("log.csv").write_text("angle,speed,torque,reward,done\n0.1,0,1.5,-1,0\n0.2,1,0.5,-1,1\n")
         monkeypatch.setattr(rlhub, "load_dataset", only_check)
     for language, code in blocks_of(page):
-        with monkeypatch.context() as settings:
+        with monkeypatch.context() as settings, Hub() as hub:
             if "rlhub.push" in code:
                 settings.delenv("RLHUB_MIRROR")
-                settings.setenv("HF_ENDPOINT", mirror.url)
+                settings.setenv("HF_ENDPOINT", hub.url)
                 settings.setenv("HF_TOKEN", "hf_stand_in")
             if language == "python":
                 exec(compile(code, str(page), "exec"), names := {})

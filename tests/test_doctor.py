@@ -1,9 +1,7 @@
 import json
-import os
-import subprocess
-import sys
 
-from makers import BIGFISH
+from support.processes import run_python
+from support.procgen import BIGFISH
 
 
 def test_with_a_broken_torch_the_commands_run_and_doctor_names_the_clash(tmp_path, rlhub_fake):
@@ -13,8 +11,7 @@ def test_with_a_broken_torch_the_commands_run_and_doctor_names_the_clash(tmp_pat
     (site / "torch.py").write_text("raise OSError('libtorch.so: undefined symbol')")
 
     def run(*words):
-        command, variables = [sys.executable, "-m", "rlhub", *words], os.environ | {"PYTHONPATH": str(site)}
-        return subprocess.run(command, capture_output=True, text=True, env=variables, check=False)
+        return run_python("-m", "rlhub", *words, variables={"PYTHONPATH": str(site)})
 
     assert "bigfish-1M_E" in run("list", "bigfish").stdout
     assert run("download", "pendulum-mixed", "--max-episodes", "1").returncode == 0

@@ -9,8 +9,6 @@ from pathlib import Path
 import click
 import numpy as np
 import pytest
-from released_data import FRAMES, LOCKED, OBSERVATIONS, RUN_SETTINGS, episodes, mirror_file
-from stored_values import assert_same_data, assert_steps
 
 import rlhub
 import rlhub.plugin
@@ -22,6 +20,9 @@ from rlhub.training.config import Schedule, names_of
 from rlhub.training.evaluation import Evaluation
 from rlhub.training.policy import Policy
 from rlhub.training.trainer import Run
+
+from support.released import FRAMES, LOCKED, OBSERVATIONS, RUN_SETTINGS, episodes, mirror_file
+from support.stored import assert_same_data, assert_steps
 
 RELEASED = Path(__file__).parent / "released"
 SURFACE = RELEASED / "public.txt"

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
-from makers import BIGFISH, procgen_archive, procgen_episode
 
 import rlhub
 from rlhub.dataset.facts import field_rows
 from rlhub.errors import UsageError
+
+from support.procgen import BIGFISH, procgen_archive, procgen_episode
 
 USES_A_SAMPLE = """
 import pytest

@@ -8,11 +8,12 @@ import shutil
 
 import numpy as np
 import pytest
-from conftest import skip_unless_forbidden
-from makers import numbered_episodes, rich_episode
 
 import rlhub
 from rlhub.errors import StoreError, UsageError
+
+from support.episodes import numbered_episodes, rich_episode
+from support.skipping import skip_unless_forbidden
 
 HOSTILE = '<img src=x onerror="document.title=1"></title><script>document.title=1</script>\x1b[2J'
 

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.writers.images import moving_square
+
 from . import Case
-from ._scenes import moving_square
 
 _FPS, _JOINTS, _SIDE = 30, 14, 224
 

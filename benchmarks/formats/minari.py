@@ -9,8 +9,9 @@ from gymnasium.spaces import Box
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
+from benchmarks.writers.images import moving_square
+
 from . import Case
-from ._scenes import moving_square
 
 
 def _make(folder: Path, *, storage: str, episodes: int, length: int, has_frames: bool = False) -> Path:

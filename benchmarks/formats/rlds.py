@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.writers.images import image_files, pixels
+from benchmarks.writers.tfds_features import group, image, sequence, tensor
+from benchmarks.writers.tfrecords import read_shard, shard_bytes
+
 from . import Case
-from ._tfrecords import group, image, image_files, pixels, read_shard, sequence, shard_bytes, tensor
 
 _SHARDS = 4
 

@@ -7,8 +7,9 @@ import numcodecs
 import numpy as np
 import zarr
 
+from benchmarks.writers.images import moving_square
+
 from . import Case
-from ._scenes import moving_square
 
 _CHUNK_BYTES = 2_000_000
 

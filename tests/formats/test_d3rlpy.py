@@ -6,14 +6,13 @@ from tensordict import TensorDict
 import rlhub
 from rlhub.errors import DataWarning, FormatError
 
+from support.files import hdf5_bytes, written
+
 COLUMNS = ["observations", "actions", "rewards", "terminated"]
 
 
 def write(path, **fields):
-    with h5py.File(path, "w") as file:
-        for name, values in fields.items():
-            file[name] = values
-    return path
+    return written(path, hdf5_bytes(fields))
 
 
 def test_the_real_cartpole(samples):

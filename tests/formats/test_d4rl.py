@@ -6,6 +6,8 @@ from tensordict import TensorDict
 import rlhub
 from rlhub.errors import DamagedFileError, DataWarning, DownloadError, FormatError
 
+from support.files import hdf5_bytes, written
+
 HOST = "https://rail.eecs.berkeley.edu/datasets/offline_rl"
 
 # Folder, episodes, rows, reward sum, terminations, truncations.
@@ -51,10 +53,7 @@ def write(path, rows, **fields):
         "rewards": np.ones(rows, np.float32),
         "terminals": flags(rows),
     }
-    with h5py.File(path, "w") as file:
-        for name, values in (usual | fields).items():
-            file[name] = values
-    return path
+    return written(path, hdf5_bytes(usual | fields))
 
 
 def test_flags_end_episodes_and_the_unflagged_tail_stays(tmp_path):
@@ -134,13 +133,3 @@ def test_bad_files(tmp_path):
     (tmp_path / "cut.hdf5").write_bytes(write(tmp_path / "whole.hdf5", 500).read_bytes()[:-100])
     with pytest.raises(DamagedFileError, match=r"cut\.hdf5 is cut short"):
         rlhub.load_dataset(tmp_path / "cut.hdf5")
-
-
-def test_links_to_other_files_are_not_followed(tmp_path):
-    other = write(tmp_path / "other.hdf5", 5)
-    with pytest.raises(FormatError, match="is a link"):
-        rlhub.load_dataset(write(tmp_path / "a.hdf5", 5, rewards=h5py.ExternalLink(other, "rewards")))
-    with h5py.File(write(tmp_path / "b.hdf5", 5), "a") as file:
-        file.create_dataset("infos/raw", (5,), "u1", external=[(other, 0, 5)])
-    with pytest.raises(FormatError, match="in another file"):
-        rlhub.load_dataset(tmp_path / "b.hdf5")

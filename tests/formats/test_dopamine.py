@@ -4,10 +4,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from makers import npy_bytes
 
 from rlhub import list_datasets, load_dataset
 from rlhub.errors import DamagedFileError, DataWarning, DownloadError, FormatError, UsageError
+
+from support.files import npy_bytes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*looks like a time limit")
 

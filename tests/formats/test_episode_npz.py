@@ -2,13 +2,16 @@ import threading
 
 import numpy as np
 import pytest
-from demo_makers import assert_same, fetched, notes, with_corrupt_member, written, zip_bytes
-from makers import npz_bytes
 
 import rlhub
 from rlhub import registry
 from rlhub.errors import DamagedFileError, DataWarning, DownloadError, FormatError
 from rlhub.source import LocalSource
+
+from support.damage import with_corrupt_member
+from support.files import npz_bytes, written, zip_bytes
+from support.server import fetched
+from support.stored import assert_same, notes
 
 pytestmark = pytest.mark.filterwarnings("error::rlhub.errors.DataWarning")
 

@@ -4,27 +4,19 @@ import pickle
 
 import numpy as np
 import pytest
-from makers import (
-    BIGFISH,
-    BIGFISH_OLDER,
-    npy_bytes,
-    npz_bytes,
-    procgen_archive,
-    procgen_episode,
-    procgen_members,
-    published,
-    tar_bytes,
-)
 
 import rlhub
 from rlhub.errors import DamagedFileError, DataWarning, FormatError
+
+from support.files import npy_bytes, npz_bytes, tar_bytes, written
+from support.procgen import BIGFISH, BIGFISH_OLDER, procgen_archive, procgen_episode, procgen_members
+from support.stored import published
 
 EPISODES = [procgen_episode(length, seed) for seed, length in enumerate((5, 2, 9))]
 
 
 def load(tmp_path, data, name="bigfish.tar.xz", **options):
-    (tmp_path / name).write_bytes(data)
-    return rlhub.load_dataset(tmp_path / name, **options)
+    return rlhub.load_dataset(written(tmp_path / name, data), **options)
 
 
 def assert_holds(ds, episodes):

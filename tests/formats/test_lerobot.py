@@ -1,5 +1,4 @@
 import ast
-import io
 import json
 import re
 import shutil
@@ -8,24 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from lerobot_makers import (
-    FPS,
-    TASKS,
-    decoded,
-    edit_info,
-    edit_parquet,
-    footage,
-    frame_numbers,
-    make_lerobot,
-    numbered_frames,
-    states,
-    write_video,
-)
-from PIL import Image
 
 import rlhub
+from benchmarks.writers.images import image_files
 from rlhub import registry
 from rlhub.errors import DamagedFileError, DataWarning, DownloadError, FormatError, UnknownDatasetError, UsageError
+
+from support.lerobot import TASKS, edit_info, edit_parquet, footage, make_lerobot, states
+from support.stored import notes
+from support.video import FPS, decoded, frame_numbers, numbered_frames, write_video
 
 LENGTHS = (5, 3, 4, 6, 3)
 CAMERAS = {"top": 3, "wrist": 2}
@@ -43,10 +33,6 @@ def root(tmp_path):
 @pytest.fixture(scope="module")
 def filmed(tmp_path_factory):
     return make_lerobot(tmp_path_factory.mktemp("filmed"), cameras=CAMERAS)
-
-
-def notes(dataset):
-    return " ".join(dataset.manifest["notes"])
 
 
 def suggested_keys(error):
@@ -191,10 +177,9 @@ def test_depth_video_keeps_its_codes(root):
 def test_image_features_as_bytes_or_paths(root, images):
     def files(episode, steps):
         rows = []
-        for step, frame in enumerate(numbered_frames(100 * episode + steps)):
-            Image.fromarray(frame).save(buffer := io.BytesIO(), "PNG")
-            (root / f"{episode}-{step}.png").write_bytes(buffer.getvalue() if step % 2 else b"")
-            rows.append({"bytes": None if step % 2 else buffer.getvalue(), "path": f"{episode}-{step}.png"})
+        for step, file in enumerate(image_files(numbered_frames(100 * episode + steps))):
+            (root / f"{episode}-{step}.png").write_bytes(file if step % 2 else b"")
+            rows.append({"bytes": None if step % 2 else file, "path": f"{episode}-{step}.png"})
         return rows
 
     root.mkdir()

@@ -3,10 +3,13 @@ import json
 import h5py
 import numpy as np
 import pytest
-from demo_makers import assert_same, hdf5_bytes, notes, with_corrupt_member, written, zip_bytes
 
 import rlhub
 from rlhub.errors import DamagedFileError, DataWarning, FormatError, UsageError
+
+from support.damage import with_corrupt_member
+from support.files import hdf5_bytes, written, zip_bytes
+from support.stored import assert_same, notes
 
 pytestmark = pytest.mark.filterwarnings("error::rlhub.errors.DataWarning")
 

@@ -7,9 +7,10 @@ import pickle
 import h5py
 import numpy as np
 import pytest
-from stored_values import assert_steps, column, lengths, load, notes
 
 from rlhub.errors import DamagedFileError, FormatError
+
+from support.stored import assert_steps, column, lengths, load, notes
 
 SIZES = [3, 1, 4]
 EPISODE = np.repeat(np.arange(3), SIZES)

@@ -1,12 +1,15 @@
 import numpy as np
 import pytest
-from demo_makers import assert_same, fetched, with_corrupt_member, written
-from makers import npz_bytes
 
 import rlhub
 from rlhub import registry
 from rlhub.errors import DamagedFileError, DownloadError, FormatError, UnknownDatasetError, UsageError
 from rlhub.source import LocalSource
+
+from support.damage import with_corrupt_member
+from support.files import npz_bytes, written
+from support.server import fetched
+from support.stored import assert_same
 
 pytestmark = pytest.mark.filterwarnings("error::rlhub.errors.DataWarning")
 

@@ -2,11 +2,13 @@ import gzip
 
 import numpy as np
 import pytest
-from rlds_makers import flat
 
-from benchmarks.formats._tfrecords import image_files, pixels, read_shard, shard_bytes
+from benchmarks.writers.images import image_files, pixels
+from benchmarks.writers.tfrecords import read_shard, shard_bytes
 from rlhub import list_datasets, load_dataset
 from rlhub.errors import DamagedFileError, DataWarning, FormatError, UsageError
+
+from support.stored import flat
 
 BUCKET = "https://storage.googleapis.com/rl_unplugged"
 RNG = np.random.default_rng(0)

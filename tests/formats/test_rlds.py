@@ -1,13 +1,17 @@
 import numpy as np
 import pytest
-from rlds_makers import features, flat, notes, record, write_rlds
 
-from benchmarks.formats._tfrecords import group, image, pixels, read_shard, sequence, shard_bytes, tensor
+from benchmarks.writers.images import pixels
+from benchmarks.writers.tfds_features import group, image, sequence, tensor
+from benchmarks.writers.tfrecords import read_shard, shard_bytes
 from rlhub import list_datasets, load_dataset
 from rlhub.errors import DamagedFileError, DataWarning, DownloadError, FormatError, UsageError
 from rlhub.fetch.remote import RemoteSource
 from rlhub.registry import find_format
 from rlhub.spec import Origin
+
+from support.rlds import features, record, write_rlds
+from support.stored import flat, notes
 
 NYU_ROT = "nyu_rot_dataset_converted_externally_to_rlds"
 BUCKET = "https://storage.googleapis.com/gresearch/robotics"

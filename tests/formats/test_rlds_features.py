@@ -3,11 +3,14 @@ import zlib
 
 import numpy as np
 import pytest
-from rlds_makers import FLAGS, features, flat, record, write_rlds
 
-from benchmarks.formats._tfrecords import group, image, image_files, pixels, sequence, tensor
+from benchmarks.writers.images import image_files, pixels
+from benchmarks.writers.tfds_features import group, image, sequence, tensor
 from rlhub import load_dataset
 from rlhub.errors import DataWarning, FormatError
+
+from support.rlds import FLAGS, features, record, write_rlds
+from support.stored import flat
 
 RNG = np.random.default_rng(0)
 FLOATS = RNG.random((3, 2, 4))

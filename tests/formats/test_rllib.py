@@ -10,10 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from stored_values import assert_steps, column, lengths, load, notes
 
 from rlhub.errors import DamagedFileError, FormatError, UsageError
 from rlhub.reading.pickles import load_pickle
+
+from support.files import json_lines, parquet_bytes, write_parquet, written, zip_bytes
+from support.stored import assert_steps, column, lengths, load, notes
 
 
 def batch(episode, start, stop, *, done=False, **columns):
@@ -45,19 +47,11 @@ def pack(value):
 
 
 def lines(*records):
-    return "".join(json.dumps(record) + "\n" for record in records).encode()
+    return json_lines(records).encode()
 
 
 def write(path, *records):
-    path.parent.mkdir(exist_ok=True)
-    path.write_bytes(lines(*records))
-    return path
-
-
-def write_parquet(path, table):
-    path.parent.mkdir(exist_ok=True)
-    pq.write_table(table if isinstance(table, pa.Table) else pa.Table.from_pylist(table), path)
-    return path
+    return written(path, json_lines(records))
 
 
 def assert_episodes(dataset, expected):
@@ -200,12 +194,11 @@ def test_every_container_and_unit(tmp_path, container, unit):
     if unit.startswith("packed"):
         records = [record | {name: pack(np.array(record[name])) for name in ("obs", "new_obs")} for record in records]
     is_parquet = container.endswith("parquet")
-    data = write_parquet(tmp_path / "p", records).read_bytes() if is_parquet else lines(*records)
-    path = tmp_path / "data"
+    data, path = parquet_bytes(records) if is_parquet else lines(*records), tmp_path / "data"
     if container.startswith("zip"):
-        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-            archive.writestr("__MACOSX/._a.json", b"litter")
-            archive.writestr("out/a.parquet" if is_parquet else "out/a.json", data)
+        path.write_bytes(
+            zip_bytes({"__MACOSX/._a.json": b"litter", f"out/a.{'parquet' if is_parquet else 'json'}": data})
+        )
     else:
         path.write_bytes(gzip.compress(data) if container.endswith("gz") else data)
     assert_episodes(load(path), [(4, 3), (9, 3)])

@@ -2,22 +2,23 @@
 
 import csv
 import gzip
-import io
 import json
 import re
 import sys
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-from PIL import Image
-from table_makers import LENGTHS, Loader, as_csv, column, lengths, notes, records, transitions, without
 
 import rlhub
+from benchmarks.writers.images import image_files
 from rlhub.errors import DamagedFileError, DataWarning, FormatError, MissingExtraError, UsageError
 from rlhub.registry import find_format
 from rlhub.source import LocalSource
+
+from support.files import json_lines, parquet_bytes
+from support.stored import lengths, listed, notes
+from support.tables import LENGTHS, Loader, as_csv, records, transitions, without
 
 pytestmark = pytest.mark.filterwarnings("error::rlhub.errors.DataWarning")
 
@@ -42,14 +43,8 @@ def batches(request, monkeypatch):
         monkeypatch.setattr("rlhub.reading.table_columns._SLAB_BYTES", 1024)
 
 
-def jsonl(rows):
-    return "".join(json.dumps(row) + "\n" for row in rows)
-
-
 def parquet(table):
-    buffer = io.BytesIO()
-    pq.write_table(pa.Table.from_pylist(table) if isinstance(table, list) else table, buffer, row_group_size=4)
-    return buffer.getvalue()
+    return parquet_bytes(table, row_group_size=4)
 
 
 def changed(row, **cells):
@@ -66,23 +61,23 @@ def test_sample(samples, name):
     steps = [number for number, row in enumerate(rows) if row["action"]]
     assert (dataset.num_episodes, len(dataset), lengths(dataset).count(500)) == (30, 9804, 13)
     assert dataset.episodes["return"].sum() == -9787
-    assert column(dataset, "observation") == [states[n] for n in steps]
-    assert column(dataset, "next", "observation") == [states[n + 1] for n in steps]
-    assert column(dataset, "action") == [int(rows[n]["action"]) for n in steps]
+    assert listed(dataset, "observation") == [states[n] for n in steps]
+    assert listed(dataset, "next", "observation") == [states[n + 1] for n in steps]
+    assert listed(dataset, "action") == [int(rows[n]["action"]) for n in steps]
     probabilities = [json.loads(rows[n]["all_action_probabilities"]) for n in steps]
-    assert column(dataset, "info", "all_action_probabilities") == probabilities
-    assert all(column(dataset, "next", "valid"))
-    assert not any(column(dataset, "next", "terminated"))
+    assert listed(dataset, "info", "all_action_probabilities") == probabilities
+    assert all(listed(dataset, "next", "valid"))
+    assert not any(listed(dataset, "next", "terminated"))
 
 
 def test_values_are_exact(load, batches):
     dataset = load(CLEAN)
     assert lengths(dataset) == list(LENGTHS)
-    assert column(dataset, "observation") == [[row["obs_0"], row["obs_1"]] for row in ROWS]
-    assert column(dataset, "next", "observation") == [[row["next_obs_0"], row["next_obs_1"]] for row in ROWS]
-    assert column(dataset, "action") == [row["action"] for row in ROWS]
-    assert column(dataset, "next", "reward") == [row["reward"] for row in ROWS]
-    assert column(dataset, "next", "terminated") == [row["done"] for row in ROWS]
+    assert listed(dataset, "observation") == [[row["obs_0"], row["obs_1"]] for row in ROWS]
+    assert listed(dataset, "next", "observation") == [[row["next_obs_0"], row["next_obs_1"]] for row in ROWS]
+    assert listed(dataset, "action") == [row["action"] for row in ROWS]
+    assert listed(dataset, "next", "reward") == [row["reward"] for row in ROWS]
+    assert listed(dataset, "next", "terminated") == [row["done"] for row in ROWS]
     assert dataset.manifest["observation_space"]["names"] == ["obs_0", "obs_1"]
     assert dataset.episodes["info", "episode"].tolist() == [0, 1, 2]
 
@@ -106,7 +101,7 @@ SAVED = {
     "joined files": as_csv(ROWS[:5]) + as_csv(ROWS[5:]),
     "units": CLEAN.replace("\n", "\n,,m,m/s2,-,[EUR],,m,m/s2\n", 1),
     "savetxt": "# " + CLEAN.replace(",", " "),
-    "json lines": jsonl(ROWS),
+    "json lines": json_lines(ROWS),
     "json array": json.dumps(ROWS, indent=1),
     "parquet": parquet(ROWS),
 }
@@ -125,7 +120,7 @@ def test_a_row_of_totals_is_no_step(load, batches):
 def test_text_needs_no_pyarrow(load, monkeypatch):
     for module in ("pyarrow", "pyarrow.parquet"):
         monkeypatch.setitem(sys.modules, module, None)
-    assert load(CLEAN).digest == load(jsonl(ROWS), "log.jsonl").digest
+    assert load(CLEAN).digest == load(json_lines(ROWS), "log.jsonl").digest
     with pytest.raises(MissingExtraError, match=r"rlhub\[arrow\]"):
         load(SAVED["parquet"], "log.parquet")
 
@@ -146,16 +141,16 @@ def test_text_needs_no_pyarrow(load, monkeypatch):
 def test_vectors_in_one_cell(load, batches, show):
     vectors = np.arange(-60, 120).reshape(6, 30) / 4  # Long enough for NumPy to wrap its lines.
     dataset = load([{"episode": 0, "state": show(vector), "action": 1, "reward": 1} for vector in vectors])
-    assert column(dataset, "observation") == vectors.tolist()
+    assert listed(dataset, "observation") == vectors.tolist()
     assert dataset.manifest["observation_space"]["names"][:2] == ["state[0]", "state[1]"]
 
 
 def test_matrices_and_unquoted_lists(load):
     matrices = np.arange(12.0).reshape(2, 2, 3)
     rows = [{"episode": 0, "state": str(matrix), "action": 1, "reward": "tensor(0.5)"} for matrix in matrices]
-    assert column(load(rows), "observation") == matrices.tolist()
+    assert listed(load(rows), "observation") == matrices.tolist()
     dataset = load("obs,action,reward,done\n[1,2],(0.5, 1),1,0\n[3, 4],(1.5, 2),1,1\n")
-    assert (column(dataset, "observation"), column(dataset, "action")) == ([[1, 2], [3, 4]], [[0.5, 1], [1.5, 2]])
+    assert (listed(dataset, "observation"), listed(dataset, "action")) == ([[1, 2], [3, 4]], [[0.5, 1], [1.5, 2]])
 
 
 @pytest.mark.parametrize(
@@ -189,24 +184,24 @@ def test_an_ambiguous_number_needs_the_option(load, cells, decimal, values):
     text = "obs;action;reward;done\n1;0;{};0\n2;1;{};1\n".format(*cells)
     with pytest.raises(FormatError, match=r"line 2, column 'reward'.*decimal="):
         load(text)
-    assert column(load(text, format_options={"decimal": decimal}), "next", "reward") == values
+    assert listed(load(text, format_options={"decimal": decimal}), "next", "reward") == values
 
 
 def test_other_cells_settle_the_decimal_mark(load):
     dataset = load("obs;action;reward;done\n0,5;0;1,234;0\n1.234,5;1;1\xa0000;1\n")
-    assert (column(dataset, "observation"), column(dataset, "next", "reward")) == ([[0.5], [1234.5]], [1.234, 1000])
+    assert (listed(dataset, "observation"), listed(dataset, "next", "reward")) == ([[0.5], [1234.5]], [1.234, 1000])
 
 
 def test_columns_may_differ_in_their_decimal_mark(load):
     dataset = load("obs;action;reward;done\n0.5;0;0,5;0\n0.25;1;1;1\n")
-    assert (column(dataset, "observation"), column(dataset, "next", "reward")) == ([[0.5], [0.25]], [0.5, 1])
+    assert (listed(dataset, "observation"), listed(dataset, "next", "reward")) == ([[0.5], [0.25]], [0.5, 1])
 
 
 def test_a_quoted_pair_is_not_taken_for_a_fraction(load):
     text = 'state,action,reward,done\n"3,4",0,1,0\n"3,5",1,1,1\n'
     with pytest.raises(FormatError, match="decimal="):
         load(text)
-    assert column(load(text, format_options={"decimal": "."}), "observation") == [[3, 4], [3, 5]]
+    assert listed(load(text, format_options={"decimal": "."}), "observation") == [[3, 4], [3, 5]]
 
 
 def test_stated_delimiter_and_encoding(load):
@@ -243,7 +238,7 @@ def test_words_become_categories(load, batches):
         "start": 0,
         "labels": ["None", "café", "yes"],
     }
-    assert column(dataset, "action") == [0, 0, 0, 1, 1, 2, 0, 0, 0]
+    assert listed(dataset, "action") == [0, 0, 0, 1, 1, 2, 0, 0, 0]
 
 
 def test_words_that_look_alike_are_reported(load):
@@ -267,21 +262,21 @@ def test_one_word_among_numbers_is_no_category_unless_asked(load, batches):
 def test_other_columns_are_infos(load, batches):
     extras = [{"seed": 2**62 + n if n > 5 else n, "q": n / 2 if n else "", "who": f"n\xe9 {n}"} for n in range(9)]
     dataset = load(as_csv([row | extra for row, extra in zip(ROWS, extras, strict=True)]).encode("cp1252"))
-    assert column(dataset, "info", "seed") == [extra["seed"] for extra in extras]
-    np.testing.assert_array_equal(column(dataset, "info", "q"), [np.nan, *np.arange(1, 9) / 2])
+    assert listed(dataset, "info", "seed") == [extra["seed"] for extra in extras]
+    np.testing.assert_array_equal(listed(dataset, "info", "q"), [np.nan, *np.arange(1, 9) / 2])
     assert list(dataset[:]["info", "who"]) == [extra["who"] for extra in extras]
 
 
-@pytest.mark.parametrize("save", [jsonl, parquet])
+@pytest.mark.parametrize("save", [json_lines, parquet])
 def test_nested_records(load, batches, save):
     rows = [
         {"obs": {"pos": [n, 0.5], "room": "hall"}, "action": [0.5], "reward": 1, "done": n == 2, "info": {"lives": n}}
         for n in range(3)
     ]
     dataset = load(save(rows), "log")
-    assert column(dataset, "observation", "pos") == [[0, 0.5], [1, 0.5], [2, 0.5]]
+    assert listed(dataset, "observation", "pos") == [[0, 0.5], [1, 0.5], [2, 0.5]]
     assert list(dataset[:]["observation", "room"]) == ["hall"] * 3
-    assert column(dataset, "info", "lives") == [0, 1, 2]
+    assert listed(dataset, "info", "lives") == [0, 1, 2]
 
 
 def test_parquet_keeps_its_dtypes(load):
@@ -295,20 +290,19 @@ def test_parquet_keeps_its_dtypes(load):
     }
     dataset = load(parquet(pa.table(table)), "log.parquet")
     np.testing.assert_array_equal(dataset[:]["observation"].numpy(), states[[1, 2, 0]], strict=True)
-    assert column(dataset, "action") == [0, 1, 1]
+    assert listed(dataset, "action") == [0, 1, 1]
 
 
 def test_parquet_images(load):
     frames = np.random.default_rng(0).integers(0, 256, (2, 16, 16, 3), np.uint8)
-    rows = []
-    for frame in frames:
-        Image.fromarray(frame).save(file := io.BytesIO(), "PNG")
-        rows.append({"episode": 0, "obs": {"bytes": file.getvalue(), "path": None}, "action": 0, "reward": 1.0})
-    assert column(load(parquet(rows), "log.parquet"), "observation") == frames.tolist()
+    rows = [
+        {"episode": 0, "obs": {"bytes": file, "path": None}, "action": 0, "reward": 1.0} for file in image_files(frames)
+    ]
+    assert listed(load(parquet(rows), "log.parquet"), "observation") == frames.tolist()
 
 
 def test_a_folder_of_parts(load):
-    parts = {"part-2.csv": ROWS[:2], "part-10.jsonl.gz": gzip.compress(jsonl(ROWS[2:]).encode()), "_SUCCESS": ""}
+    parts = {"part-2.csv": ROWS[:2], "part-10.jsonl.gz": gzip.compress(json_lines(ROWS[2:]).encode()), "_SUCCESS": ""}
     with pytest.warns(DataWarning, match="Left out summary.csv"):
         assert load(parts | {"summary.csv": "episode,return\n0,1\n"}).digest == load(CLEAN).digest
 
@@ -342,9 +336,9 @@ def test_from_a_url(mirror):
         (CLEAN[:-60], DamagedFileError, "line 10 has . cells.*cut short"),
         (SAVED["gzip"][:-20], DamagedFileError, "cut short"),
         (SAVED["parquet"][:-20], DamagedFileError, "cut short"),
-        (jsonl(ROWS)[:-20], DamagedFileError, "cut short in line 9"),
-        (jsonl(ROWS).replace("true", "True"), FormatError, "line 3 is not JSON"),
-        (jsonl(changed(5, reward=None)), FormatError, "line 6, column 'reward' has no value"),
+        (json_lines(ROWS)[:-20], DamagedFileError, "cut short in line 9"),
+        (json_lines(ROWS).replace("true", "True"), FormatError, "line 3 is not JSON"),
+        (json_lines(changed(5, reward=None)), FormatError, "line 6, column 'reward' has no value"),
         (CLEAN.replace("\n2,0,", "\n2,0,7,"), FormatError, "line 9 has 10 cells"),
         (CLEAN.replace("\n2,0,", '\n2,0,"'), FormatError, "line 9: a quote is not closed"),
         (CLEAN.replace("obs_1", "obs_0", 1), FormatError, "two columns are called 'obs_0'"),

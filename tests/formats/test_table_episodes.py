@@ -3,9 +3,11 @@
 import random
 
 import pytest
-from table_makers import LENGTHS, Loader, column, lengths, notes, records, transitions, without
 
 from rlhub.errors import DataWarning, FormatError
+
+from support.stored import lengths, listed, notes
+from support.tables import LENGTHS, Loader, records, transitions, without
 
 pytestmark = pytest.mark.filterwarnings("error::rlhub.errors.DataWarning")
 
@@ -59,18 +61,18 @@ def test_flags_at_one_length_look_like_time_limits(load):
     rows = without(records([10, 4, 10]), "episode")
     with pytest.warns(DataWarning, match="--time-limit 10"):
         load(rows)
-    assert sum(column(load(rows, time_limit=10), "next", "terminated")) == 1
+    assert sum(listed(load(rows, time_limit=10), "next", "terminated")) == 1
 
 
 def test_flags_are_no_boundaries_beside_an_episode_column(load):
     dataset = load([row | {"done": True} for row in BARE])
     assert lengths(dataset) == list(LENGTHS)
-    assert column(dataset, "next", "valid") == [not row["done"] for row in ROWS]
+    assert listed(dataset, "next", "valid") == [not row["done"] for row in ROWS]
 
 
 def test_done_beside_timeouts(load):
     dataset = load([row | {"timeout": row["done"] and row["episode"] == 1} for row in without(ROWS, "step")])
-    assert column(dataset, "next", "terminated") == [row["done"] and row["episode"] != 1 for row in ROWS]
+    assert listed(dataset, "next", "terminated") == [row["done"] and row["episode"] != 1 for row in ROWS]
 
 
 def renamed(rows, old, new, value=lambda cell: cell):
@@ -104,11 +106,8 @@ def test_rows_in_any_order(load, rows):
 
 
 def test_episodes_in_one_piece_keep_the_files_order(load):
-    assert load(renamed(BARE, "episode", "episode", [5, 9, 1].__getitem__)).episodes["info", "episode"].tolist() == [
-        5,
-        9,
-        1,
-    ]
+    dataset = load(renamed(BARE, "episode", "episode", [5, 9, 1].__getitem__))
+    assert dataset.episodes["info", "episode"].tolist() == [5, 9, 1]
 
 
 def test_elapsed_times_are_not_sorted_across_episodes(load):
@@ -176,7 +175,7 @@ def test_rows_with_only_a_state(load, rows):
 
 
 def test_only_some_episodes_have_a_final_state(load):
-    assert column(load(with_final_rows()[:-1]), "next", "valid") == [True] * 8 + [False]
+    assert listed(load(with_final_rows()[:-1]), "next", "valid") == [True] * 8 + [False]
 
 
 def test_final_rows_keep_their_infos(load):

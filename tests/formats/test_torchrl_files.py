@@ -4,12 +4,13 @@ import os
 import numpy as np
 import pytest
 import torch
-from stored_values import assert_steps, column, lengths, load, notes
 from tensordict import NonTensorData, NonTensorStack, TensorDict, lazy_stack
 from torchrl import data as rl
 from torchrl.collectors.utils import split_trajectories
 
 from rlhub.errors import DamagedFileError, FormatError
+
+from support.stored import assert_steps, column, lengths, load, notes
 
 CHECKPOINTERS = {
     "plain": rl.TensorStorageCheckpointer,
@@ -34,7 +35,7 @@ def ted(*sizes, first=0):
     return TensorDict(observation=rows, action=rows[:, :2] / 2, done=done & False, next=following, batch_size=len(rows))
 
 
-def assert_same(dataset, expected, sizes):
+def assert_transitions(dataset, expected, sizes):
     assert lengths(dataset) == sizes
     assert_steps(
         dataset,
@@ -76,7 +77,7 @@ def _piece_size(request, monkeypatch):
 def test_buffer_dumps(tmp_path, form, written, capacity, sizes):
     steps = ted(3, 2, 4, 3)[:written]
     dataset = load(dump(tmp_path / "dump", steps, capacity, form))
-    assert_same(dataset, steps[-capacity:], sizes)
+    assert_transitions(dataset, steps[-capacity:], sizes)
     assert "info" not in dataset[:].keys()  # noqa: SIM118 - a TensorDict iterates over its rows
 
 
@@ -86,34 +87,34 @@ def test_buffer_dumps(tmp_path, form, written, capacity, sizes):
 def test_buffers_with_one_column_for_each_environment(tmp_path, form, capacity, sizes):
     steps = torch.stack([ted(3, 5), ted(6, 3, first=2)[:8]])
     dataset = load(dump(tmp_path / "dump", steps, capacity, form, ndim=2))
-    assert_same(dataset, steps[:, -capacity // 2 :].reshape(-1), sizes)
+    assert_transitions(dataset, steps[:, -capacity // 2 :].reshape(-1), sizes)
 
 
 @pytest.mark.parametrize(("capacity", "kept"), [(3, 3), (4, 4), (10, 4)])
 def test_a_buffer_whose_items_are_trajectories(tmp_path, capacity, kept):
     steps = ted(2, 2, 2, 2).reshape(4, 2)
-    assert_same(load(dump(tmp_path / "dump", steps, capacity)), steps[-kept:].reshape(-1), [2] * kept)
+    assert_transitions(load(dump(tmp_path / "dump", steps, capacity)), steps[-kept:].reshape(-1), [2] * kept)
 
 
 @pytest.mark.parametrize(
     ("form", "part"), [("plain", "storage"), ("flat", "storage"), ("h5", "storage"), ("h5", "storage/checkpoint.h5")]
 )
 def test_the_storage_alone(tmp_path, form, part):
-    assert_same(load(dump(tmp_path / "dump", ted(3, 2), 9, form) / part), ted(3, 2), [3, 2])
+    assert_transitions(load(dump(tmp_path / "dump", ted(3, 2), 9, form) / part), ted(3, 2), [3, 2])
 
 
 def test_a_buffer_of_plain_dicts(tmp_path):
     buffer = rl.ReplayBuffer(storage=rl.LazyTensorStorage(9))
     buffer.extend(ted(3, 2).to_dict())
     buffer.dumps(tmp_path / "dump")
-    assert_same(load(tmp_path / "dump"), ted(3, 2), [3, 2])
+    assert_transitions(load(tmp_path / "dump"), ted(3, 2), [3, 2])
 
 
 def test_memmap_and_h5_tensordicts(tmp_path):
     ted(3, 1, 2).to_h5(tmp_path / "saved.h5").close()
     for path in (saved(tmp_path, ted(3, 1, 2)), tmp_path / "saved.h5"):
         dataset = load(path)
-        assert_same(dataset, ted(3, 1, 2), [3, 1, 2])
+        assert_transitions(dataset, ted(3, 1, 2), [3, 1, 2])
         assert_steps(dataset, next_truncated=[0, 0, 0, 1, 0, 0])
 
 
@@ -122,12 +123,12 @@ def test_memmap_and_h5_tensordicts(tmp_path):
 def test_split_trajectories(tmp_path, as_nested):
     steps = ted(3, 1, 4)
     steps["collector", "traj_ids"] = steps["observation"][:, 0].long()
-    assert_same(load(saved(tmp_path, split_trajectories(steps, as_nested=as_nested))), steps, [3, 1, 4])
+    assert_transitions(load(saved(tmp_path, split_trajectories(steps, as_nested=as_nested))), steps, [3, 1, 4])
 
 
 def test_a_batch_of_rollouts_has_time_last(tmp_path):
     steps = torch.stack([ted(3, 2), ted(7, first=2)[:5]])
-    assert_same(load(saved(tmp_path, steps)), steps.reshape(-1), [3, 2, 5])
+    assert_transitions(load(saved(tmp_path, steps)), steps.reshape(-1), [3, 2, 5])
 
 
 def test_which_keys_are_observations_and_which_are_extras(tmp_path):
@@ -151,7 +152,7 @@ def test_which_keys_are_observations_and_which_are_extras(tmp_path):
         ("reach", "c"),
     ]
     assert "Skipped code" in notes(dataset)
-    assert_same(load(path, map={"observation": "observation"}), steps, [2, 1])
+    assert_transitions(load(path, map={"observation": "observation"}), steps, [2, 1])
     with pytest.raises(FormatError, match="Did you mean observation"):
         load(path, map={"observation": "observatio"})
 
@@ -174,7 +175,7 @@ def test_an_episode_key_makes_flags_no_boundaries(tmp_path):
     steps = ted(4, 2)
     steps["episode"] = steps["observation"][:, 0].long()
     steps["next", "terminated"][1] = steps["next", "done"][1] = True
-    assert_same(load(saved(tmp_path, steps)), steps, [4, 2])
+    assert_transitions(load(saved(tmp_path, steps)), steps, [4, 2])
 
 
 @pytest.mark.parametrize("form", ["flat", "h5"])
@@ -198,7 +199,7 @@ def test_the_zeros_that_a_cache_has_for_final_observations_are_unknown(tmp_path)
 def test_one_final_observation_of_zeros_is_data(tmp_path):
     steps = ted(2, 3)
     steps["next", "observation"][1] = 0
-    assert_same(load(saved(tmp_path, steps)), steps, [2, 3])
+    assert_transitions(load(saved(tmp_path, steps)), steps, [2, 3])
 
 
 def test_without_next_observations_the_final_ones_are_unknown(tmp_path):
@@ -208,7 +209,7 @@ def test_without_next_observations_the_final_ones_are_unknown(tmp_path):
 
 def test_shuffled_rows_stay_exact(tmp_path):
     steps = ted(4)[[2, 0, 1, 3]]
-    assert_same(load(saved(tmp_path, steps)), steps, [1, 2, 1])
+    assert_transitions(load(saved(tmp_path, steps)), steps, [1, 2, 1])
 
 
 def test_a_tensordict_without_next_goes_by_names(tmp_path):
@@ -222,7 +223,7 @@ def test_a_tensordict_without_next_goes_by_names(tmp_path):
 def test_rows_that_were_never_filled(tmp_path):
     blank = ted(7).zero_()
     dataset = load(saved(tmp_path, torch.cat([ted(3, 2), blank])))
-    assert_same(dataset, ted(3, 2), [3, 2])
+    assert_transitions(dataset, ted(3, 2), [3, 2])
     assert "last 7 of 12 rows are zero" in notes(dataset)
     with pytest.raises(FormatError, match="nothing but zeros"):
         load(saved(tmp_path / "blank", blank))

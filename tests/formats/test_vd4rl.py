@@ -3,10 +3,14 @@ import io
 import h5py
 import numpy as np
 import pytest
-from demo_makers import assert_same, fetched, hdf5_bytes, with_corrupt_dataset, written
 
 import rlhub
 from rlhub.errors import DamagedFileError, DataWarning, FormatError
+
+from support.damage import with_corrupt_dataset
+from support.files import hdf5_bytes, written
+from support.server import fetched
+from support.stored import assert_same
 
 pytestmark = pytest.mark.filterwarnings("error::rlhub.errors.DataWarning")
 

@@ -1,4 +1,3 @@
-import io
 import json
 import shutil
 import sys
@@ -10,9 +9,9 @@ import numcodecs
 import numpy as np
 import pytest
 import zarr
-from PIL import Image
 
 import rlhub
+from benchmarks.writers.images import image_files
 from rlhub.errors import DamagedFileError, DataWarning, FormatError, MissingExtraError, UsageError
 
 ENDS = (5, 8, 19)
@@ -150,11 +149,8 @@ def test_a_later_fraction_in_float_frames_is_never_rounded(store):
 
 
 def test_jpeg_2000_frames(store):
-    def encode(frame):
-        Image.fromarray(frame).save(buffer := io.BytesIO(), "JPEG2000")
-        return buffer.getvalue()
-
-    dataset = rlhub.load_dataset(zipped(with_coded_frames(store, "imagecodecs_jpeg2k", encode)))
+    with_coded_frames(store, "imagecodecs_jpeg2k", lambda frame: image_files([frame], "JPEG2000")[0])
+    dataset = rlhub.load_dataset(zipped(store))
     np.testing.assert_array_equal(dataset[:]["observation", "camera0_rgb"], FRAMES)
 
 

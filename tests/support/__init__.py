@@ -1,0 +1,1 @@
+"""What the tests share: made-up data, loopback servers and comparisons."""
