@@ -54,27 +54,44 @@ def is_struct(column: Any) -> bool:
     return bool(_pyarrow().types.is_struct(column.type))
 
 
+def is_number(column: Any) -> bool:
+    types, kind = _pyarrow().types, column.type
+    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
+
+
+def is_list(column: Any) -> bool:
+    types, kind = _pyarrow().types, column.type
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
+def list_items(column: Any) -> tuple[Any, Array]:
+    """The items of a column of lists, end to end, and each list's length. A null has none."""
+    if column.null_count:
+        return column.flatten(), column.value_lengths().fill_null(0).to_numpy()
+    # Slicing spares Arrow's compute functions, whose import and calls cost more than a short episode.
+    if isinstance(column, _pyarrow().FixedSizeListArray):
+        size = column.type.list_size
+        return column.values.slice(column.offset * size, len(column) * size), np.full(len(column), size)
+    offsets = column.offsets.to_numpy()
+    return column.values.slice(offsets[0], offsets[-1] - offsets[0]), np.diff(offsets)
+
+
+def regrouped(items: Array, lengths: Array) -> Array | None:
+    """The items with a row for each list, if all lists are equally long."""
+    size = lengths[0] if len(lengths) else 0
+    return items.reshape(len(lengths), size, *items.shape[1:]) if (lengths == size).all() else None
+
+
 def to_numpy(column: Any, name: str) -> Array:
     """Numbers, text or bytes, with an axis for each level of lists. A gap or a ragged list is an error."""
-    arrow, values, shape = _pyarrow(), plain(column), [len(column)]
-    while not values.null_count and isinstance(
-        values, arrow.FixedSizeListArray | arrow.ListArray | arrow.LargeListArray
-    ):
-        if isinstance(values, arrow.FixedSizeListArray):
-            size = values.type.list_size
-            values = values.values.slice(values.offset * size, len(values) * size)
-        else:
-            offsets = values.offsets.to_numpy()
-            sizes = np.diff(offsets)
-            size = int(sizes[0]) if len(sizes) else 0
-            if (sizes != size).any():
-                raise FormatError(f"{name} has lists of {sizes.min()} to {sizes.max()} values, not of one length")
-            values = values.values.slice(offsets[0], offsets[-1] - offsets[0])
-        shape.append(size)
-        values = plain(values)
-    if values.null_count:
+    column = plain(column)
+    if column.null_count:
         raise FormatError(f"{name} has gaps")
-    if arrow.types.is_nested(values.type):
-        raise FormatError(f"{name} holds {values.type}, not numbers or text")
-    flat: Array = values.to_numpy(zero_copy_only=False)
-    return flat.reshape(shape)
+    if is_list(column):
+        items, lengths = list_items(column)
+        if (rows := regrouped(to_numpy(items, name), lengths)) is None:
+            raise FormatError(f"{name} has lists of {lengths.min()} to {lengths.max()} values, not of one length")
+        return rows
+    if _pyarrow().types.is_nested(column.type):
+        raise FormatError(f"{name} holds {column.type}, not numbers or text")
+    return np.asarray(column.to_numpy(zero_copy_only=False))

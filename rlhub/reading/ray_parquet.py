@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from rlhub.errors import FormatError, damaged, import_extra
-from rlhub.reading.arrow_arrays import check_parquet
+from rlhub.reading.arrow_arrays import check_parquet, is_list, is_number, is_struct, list_items, regrouped
 from rlhub.reading.pickles import load_pickle
 
 PARQUET_MAGIC = b"PAR1"
@@ -79,19 +79,17 @@ def _rows_in_a_piece(metadata: Any) -> int:
 
 
 def _values(column: Any, field: Any) -> Any:
-    from pyarrow import types
-
     marks = field.metadata or {}
     extension, about = marks.get(_EXTENSION + b"name"), marks.get(_EXTENSION + b"metadata", b"")
     if extension == b"ray.data.arrow_pickled_object":
         return [None if cell is None else load_pickle(cell) for cell in column.to_pylist()]
-    if types.is_struct(column.type):
+    if is_struct(column):
         members = {sub.name: _values(cells, sub) for sub, cells in zip(field.type, column.flatten(), strict=True)}
         if extension == b"ray.data.arrow_variable_shaped_tensor":
             pairs = zip(members["data"], members["shape"], strict=True)
             return [None if data is None else np.reshape(data, shape) for data, shape in pairs]
         return members
-    if types.is_list(column.type) or types.is_large_list(column.type):
+    if is_list(column):
         cells = _lists(column, field)
         if extension in _RAY_TENSORS:
             return _shaped(cells, json.loads(about) if about.startswith(b"[") else load_pickle(about))
@@ -99,15 +97,14 @@ def _values(column: Any, field: Any) -> Any:
             layout = json.loads(about)
             return _shaped(cells, layout["shape"], layout.get("permutation"))
         return cells
-    is_number = types.is_integer(column.type) or types.is_floating(column.type) or types.is_boolean(column.type)
-    return column.to_numpy(zero_copy_only=False) if is_number and not column.null_count else column.to_pylist()
+    return column.to_numpy(zero_copy_only=False) if is_number(column) and not column.null_count else column.to_pylist()
 
 
 def _lists(column: Any, field: Any) -> Any:
-    items = _values(column.flatten(), field.type.value_field)
-    lengths = np.diff(column.offsets.to_numpy())
-    if isinstance(items, np.ndarray) and len(lengths) and not column.null_count and (lengths == lengths[0]).all():
-        return items.reshape(len(lengths), lengths[0], *items.shape[1:])
+    flat, lengths = list_items(column)
+    items = _values(flat, field.type.value_field)
+    if isinstance(items, np.ndarray) and not column.null_count and (rows := regrouped(items, lengths)) is not None:
+        return rows
     cells = zip(np.cumsum(lengths).tolist(), lengths.tolist(), column.is_valid().to_pylist(), strict=True)
     return [rows_of(items, slice(end - length, end)) if is_valid else None for end, length, is_valid in cells]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlhub.errors import FormatError, damaged, import_extra
-from rlhub.reading.arrow_arrays import check_parquet
+from rlhub.reading.arrow_arrays import check_parquet, is_list, is_number, is_struct, list_items, regrouped
 from rlhub.reading.images import encoded_images
 from rlhub.reading.table_cells import Cells, filled, from_values
 from rlhub.reading.table_columns import Batch
@@ -42,9 +42,7 @@ def parquet_batches(source: Source, name: str) -> Iterator[Batch]:
 
 
 def _columns(column: Any, name: str) -> Iterator[tuple[str, Cells]]:
-    from pyarrow import types
-
-    if not types.is_struct(column.type):
+    if not is_struct(column):
         yield name, _cells(column)
         return
     members = {field.name: member for field, member in zip(column.type, column.flatten(), strict=True)}
@@ -73,7 +71,7 @@ def _cells(column: Any) -> Cells:
 def _numbers(column: Any) -> Array | None:
     """An array, if the column has numbers in one shape and no nulls."""
     import pyarrow
-    from pyarrow import compute, types
+    from pyarrow import types
 
     kind = column.type
     if column.null_count:
@@ -82,14 +80,12 @@ def _numbers(column: Any) -> Array | None:
         return np.asarray(column.to_numpy_ndarray())
     if isinstance(kind, pyarrow.BaseExtensionType):
         return _numbers(column.storage)
-    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
-        lengths = compute.list_value_length(column).to_numpy()
-        inner = _numbers(column.flatten()) if lengths[0] and (lengths == lengths[0]).all() else None
-        return None if inner is None else inner.reshape(len(column), -1, *inner.shape[1:])
+    if is_list(column):
+        items, lengths = list_items(column)
+        numbers = _numbers(items) if len(items) else None
+        return None if numbers is None else regrouped(numbers, lengths)
     if types.is_temporal(kind) and not types.is_interval(kind):
         return np.asarray(column.view(f"int{kind.bit_width}"))
     if types.is_decimal(kind):  # By way of text, since Arrow's own cast does not always give the nearest float.
         return np.asarray(column.cast("string").cast("float64"))
-    if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
-        return np.asarray(column.to_numpy(zero_copy_only=False))
-    return None
+    return np.asarray(column.to_numpy(zero_copy_only=False)) if is_number(column) else None
