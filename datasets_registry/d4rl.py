@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from rlhub import spaces
-from rlhub.spec import DatasetSpec, Environment, Family, Origin
+from rlhub.spec import DatasetSpec, Environment, Family
 
+from ._shared import hub_url, listed_file
 from .tables import optional_int, read_table
 
 _HOST = "https://rail.eecs.berkeley.edu/datasets/offline_rl"
-_MIRROR = "https://huggingface.co/datasets/imone/D4RL/resolve/main"
+_MIRROR = hub_url("imone/D4RL")
 
 # Gymnasium's tasks with the same observations and actions, on a newer MuJoCo.
 _STAND_INS = {
@@ -30,7 +31,6 @@ def _environment(row: dict[str, str]) -> Environment:
 
 def _specs() -> Iterator[DatasetSpec]:
     for row in read_table("d4rl_datasets.csv"):
-        size, sha256 = optional_int(row["bytes"]), row["sha256"] or None
         urls = (f"{_HOST}/{row['path']}", f"{_MIRROR}/{row['path'].rpartition('/')[2]}")
         widths = optional_int(row["obs_dim"]), optional_int(row["action_dim"])
         has_scores = row["ref_min_score"] and row["ref_max_score"]
@@ -39,7 +39,7 @@ def _specs() -> Iterator[DatasetSpec]:
             id=row["id"],
             family="d4rl",
             format="d4rl",
-            origins=tuple(Origin(url, size=size, sha256=sha256) for url in urls),
+            origins=tuple(listed_file(url, row) for url in urls),
             options={"group": row["group"]},
             description=f"The original file from D4RL's {row['group']} group.{deprecated}",
             licence="CC BY 4.0",
@@ -52,7 +52,7 @@ def _specs() -> Iterator[DatasetSpec]:
             observation_space=spaces.box((widths[0],)) if widths[0] else None,
             action_space=spaces.box((widths[1],), low=-1, high=1) if widths[1] else None,
             # Floats hardly compress, and the store holds no second copy of the observations.
-            disk_bytes=size,
+            disk_bytes=optional_int(row["bytes"]),
         )
 
 

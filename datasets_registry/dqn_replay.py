@@ -6,6 +6,7 @@ from typing import Any
 from rlhub import spaces
 from rlhub.spec import DatasetSpec, Environment, Family
 
+from ._shared import NO_LICENCE
 from .tables import read_table
 
 RUNS = range(1, 6)
@@ -14,6 +15,10 @@ CITATION = (
     "ICML 2020. arXiv:1907.04543"
 )
 _STEP_BYTES = 84 * 84 + 14
+
+
+def description(game: str, run: int) -> str:
+    return f"All that a DQN agent saw in training run {run} on Atari's {game}."
 
 
 def game_facts(row: dict[str, str], checkpoints: int) -> dict[str, Any]:
@@ -25,7 +30,7 @@ def game_facts(row: dict[str, str], checkpoints: int) -> dict[str, Any]:
             max_episode_steps=27_000,
         ),
         "reference_scores": (float(row["random_score"]), float(row["human_score"])) if row["human_score"] else None,
-        "observation_space": {"type": "Box", "shape": [84, 84], "dtype": "uint8", "low": 0.0, "high": 255.0},
+        "observation_space": spaces.box((84, 84), "uint8", low=0, high=255),
         "action_space": spaces.discrete(int(row["actions"])),
         "steps": checkpoints * 10**6,
         "disk_bytes": checkpoints * 10**6 * _STEP_BYTES,
@@ -41,8 +46,8 @@ def _specs() -> Iterator[DatasetSpec]:
                 id=f"{game}/{run}",
                 family="dqn_replay",
                 format="dopamine",
-                description=f"All that a DQN agent saw in training run {run} on Atari's {game}.",
-                licence="unknown (the data states none)",
+                description=description(game, run),
+                licence=NO_LICENCE,
                 citation=CITATION,
                 withdrawn=(
                     "the bucket atari-replay-datasets is closed. "

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from rlhub import spaces
 from rlhub.spec import DatasetSpec, Family, Origin
 
+from ._shared import MIT_REPOSITORY
+
 _HOST = "https://dl.fbaipublicfiles.com/exorl"
 _ALGORITHMS = ("aps", "diayn", "disagreement", "icm", "icm_apt", "proto", "random", "rnd", "smm")
 # The widths of the observation, the action and the physics state.
@@ -43,7 +45,7 @@ def _specs() -> Iterator[DatasetSpec]:
                     f"Exploration by {algorithm} in {domain}. Published results replace the stored rewards "
                     "with a task's, computed from info.physics."
                 ),
-                licence="MIT (the repository's licence, as the data states none)",
+                licence=MIT_REPOSITORY,
                 citation=(
                     "Yarats, Brandfonbrener, Liu, Laskin, Abbeel, Lazaric, Pinto. Don't Change the Algorithm, "
                     "Change the Data. 2022. arXiv:2201.13425"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from rlhub.spec import DatasetSpec, Family, Origin
 
+from ._shared import hub_url
 from .tables import read_table
 
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -24,7 +25,7 @@ def _spec(name: str, licence: str = "") -> DatasetSpec:
         format="lerobot",
         # LeRobot itself takes the tag of its format version. Many repositories lack it, and in others it is stale.
         revision="main",
-        origins=(Origin(f"https://huggingface.co/datasets/{name}/resolve/main/"),),
+        origins=(Origin(f"{hub_url(name)}/"),),
         description="A LeRobot dataset.",
         licence=f"{licence} (as its card states)" if licence else "unknown (see its card on the Hub)",
         citation=(

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from rlhub.spec import DatasetSpec, Family, Origin
 
+from ._shared import hub_url
 from .tables import read_table
 
-_HUB = "https://huggingface.co/datasets/yifengzhu-hf/LIBERO-datasets/resolve/main"
+_HUB = hub_url("yifengzhu-hf/LIBERO-datasets")
 
 
 def _spec(name: str, origin: Origin, content: str) -> DatasetSpec:

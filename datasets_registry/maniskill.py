@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from rlhub.spec import DatasetSpec, Environment, Family, Origin
 
-_HUB = "https://huggingface.co/datasets/haosulab/ManiSkill_Demonstrations/resolve/main/demos"
+from ._shared import hub_url
+
+_HUB = hub_url("haosulab/ManiSkill_Demonstrations") + "/demos"
 _TASKS = (
     *("AnymalC-Reach", "DrawTriangle", "LiftPegUpright", "PegInsertionSide", "PickCube", "PlugCharger"),
     *("PokeCube", "PullCube", "PullCubeTool", "PushCube", "PushT", "RollBall", "StackCube", "StackPyramid"),

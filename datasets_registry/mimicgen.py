@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from rlhub.spec import DatasetSpec, Environment, Family, Origin
+from rlhub.spec import DatasetSpec, Environment, Family
 
-from .tables import optional_int, read_table
+from ._shared import hub_url, listed_file
+from .tables import read_table
 
-_HUB = "https://huggingface.co/datasets/amandlek/mimicgen_datasets/resolve/main"
+_HUB = hub_url("amandlek/mimicgen_datasets")
 _GROUPS = {
     "source": "The human demonstrations that MimicGen starts from",
     "core": "Demonstrations that MimicGen generated for one distribution of starts",
@@ -24,9 +25,7 @@ def _specs() -> Iterator[DatasetSpec]:
             family="mimicgen",
             format="robomimic",
             revision="main",
-            origins=(
-                Origin(f"{_HUB}/{row['id']}.hdf5", size=optional_int(row["bytes"]), sha256=row["sha256"] or None),
-            ),
+            origins=(listed_file(f"{_HUB}/{row['id']}.hdf5", row),),
             description=f"{_GROUPS[group]}: {task}.",
             licence="CC BY 4.0",
             citation=(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from rlhub.spec import DatasetSpec, Family, Origin
 
+from ._shared import hub_url
 from .tables import read_table
 
 _ID = re.compile(r"(?P<namespace>[\w-]{2,}/(?:[\w-]+/)*)?\w[\w.-]*-v\d+")
@@ -21,7 +22,7 @@ _REPORTED_COUNTS = {
 
 def _spec(name: str) -> DatasetSpec:
     repository, _, folder = name.partition("/")
-    url = f"https://huggingface.co/datasets/farama-minari/{repository}/resolve/main/{folder}"
+    url = hub_url(f"farama-minari/{repository}") + f"/{folder}"
     steps, episodes = _REPORTED_COUNTS.get(name, (None, None))
     remade = " It re-creates a D4RL set, and is not the original data." if repository == "D4RL" else ""
     return DatasetSpec(

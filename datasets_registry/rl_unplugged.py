@@ -7,6 +7,7 @@ from rlhub import spaces
 from rlhub.spec import DatasetSpec, Environment, Family, Origin
 
 from . import dqn_replay
+from ._shared import NO_LICENCE
 from .tables import read_table
 
 _HOST = "https://storage.googleapis.com/rl_unplugged"
@@ -41,7 +42,7 @@ def _spec(name: str, prefix: str, shards: int, *, citation: str = _CITATION, **f
         format="rl_unplugged",
         origins=(Origin(f"{_HOST}/{folder}/"),),
         options={"prefix": stem, "shard_count": shards},
-        licence="unknown (the data states none)",
+        licence=NO_LICENCE,
         citation=citation,
         **facts,
     )
@@ -58,7 +59,7 @@ def _atari() -> Iterator[DatasetSpec]:
                     f"rlu_atari/{game}_run_{run}",
                     f"atari_episodes_ordered/{game}/run_{run}",
                     shards,
-                    description=f"All that a DQN agent saw in training run {run} on Atari's {game}.",
+                    description=dqn_replay.description(game, run),
                     citation=citation,
                     **facts,
                 )
@@ -78,7 +79,7 @@ def _control_suite() -> Iterator[DatasetSpec]:
             ),
             reference_scores=(0.0, float(_CONTROL_STEPS)),
             observation_space=spaces.group({name: spaces.box((width,)) for name, width in widths.items()}, None),
-            action_space=spaces.box((actions,)) | {"low": -1.0, "high": 1.0},
+            action_space=spaces.box((actions,), low=-1, high=1),
             episodes=episodes,
             steps=episodes * _CONTROL_STEPS,
             disk_bytes=episodes * _CONTROL_STEPS * (4 * (sum(widths.values()) + actions) + 10),

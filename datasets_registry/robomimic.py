@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from rlhub.spec import DatasetSpec, Environment, Family, Origin
+from rlhub.spec import DatasetSpec, Environment, Family
 
+from ._shared import hub_url, listed_file
 from .tables import optional_int, read_table
 
-_HUB = "https://huggingface.co/datasets/robomimic/robomimic_datasets/resolve/main/v1.5"
+_HUB = hub_url("robomimic/robomimic_datasets") + "/v1.5"
 _STANFORD = "http://downloads.cs.stanford.edu/downloads/rt_benchmark"
 _ENVIRONMENTS = {
     "lift": "Lift",
@@ -36,7 +37,7 @@ def _spec(row: dict[str, str]) -> DatasetSpec:
         family="robomimic",
         format="robomimic",
         revision="main" if generation == "v15" else "1",
-        origins=(Origin(url, size=size, sha256=row["sha256"] or None),),
+        origins=(listed_file(url, row),),
         description=f"robomimic's {task} by {_OPERATORS[operator]}, {_GENERATIONS[generation]}.{bare}",
         licence="MIT (as reported for the Hub's card)" if generation == "v15" else "unknown (the code is MIT)",
         citation=(

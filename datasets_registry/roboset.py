@@ -5,7 +5,9 @@ from urllib.parse import quote
 
 from rlhub.spec import DatasetSpec, Environment, Family, Origin
 
-_HUB = "https://huggingface.co/datasets/jdvakil/RoboSet_Sim/resolve/main"
+from ._shared import hub_url
+
+_HUB = hub_url("jdvakil/RoboSet_Sim")
 _HAND = {f"{task}_v2d-v1": 100 if task == "pen" else 200 for task in ("door", "relocate", "hammer", "pen")}
 _KITCHEN = {f"FK1_{task}Random_v2d-v4": 50 for task in ("MicroOpen", "Knob2Off", "LdoorOpen", "SdoorOpen", "Knob1On")}
 _HORIZONS = _HAND | _KITCHEN

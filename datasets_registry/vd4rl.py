@@ -6,11 +6,11 @@ from dataclasses import replace
 from rlhub import spaces
 from rlhub.spec import DatasetSpec, Environment, Family, Origin
 
-from .tables import optional_int, read_table
+from ._shared import MIT_REPOSITORY, hub_url, listed_file
+from .tables import read_table
 
-_HUB = "https://huggingface.co/datasets/conglu/vd4rl/resolve"
 # The commit of January 2024 is the fallback, should a file on the branch stop matching its digest.
-_REVISIONS = ("main", "6001dd3a96d44c22e2a6c5c8f937ba0f840c4d50")
+_HOSTS = (hub_url("conglu/vd4rl"), hub_url("conglu/vd4rl", "6001dd3a96d44c22e2a6c5c8f937ba0f840c4d50"))
 _TASKS = {"cheetah": ("cheetah_run", 6), "humanoid": ("humanoid_walk", 21), "walker": ("walker_walk", 6)}
 _QUALITIES = ("random", "medium_replay", "medium", "medium_expert", "expert")
 _SMALL = (
@@ -41,7 +41,7 @@ def _spec(name: str, frame: tuple[int, int, int], format: str, origins: tuple[Or
         revision="main",
         origins=origins,
         description=f"Frames of {task} from V-D4RL's {group} group, with each action repeated twice.",
-        licence="MIT (the repository's licence, as the data states none)",
+        licence=MIT_REPOSITORY,
         citation=(
             "Lu, Ball, Rudner, Parker-Holder, Osborne, Teh. Challenges and Opportunities in Offline Reinforcement "
             "Learning from Visual Observations. TMLR 2023. arXiv:2206.04779"
@@ -55,15 +55,14 @@ def _spec(name: str, frame: tuple[int, int, int], format: str, origins: tuple[Or
 def _specs() -> Iterator[DatasetSpec]:
     shards: dict[str, list[Origin]] = {}
     for row in read_table("vd4rl_files.csv"):
-        shard = Origin(row["file"], size=optional_int(row["bytes"]), sha256=row["sha256"] or None)
-        shards.setdefault(row["id"], []).append(shard)
+        shards.setdefault(row["id"], []).append(listed_file(row["file"], row))
     for name, files in shards.items():
-        origins = tuple(Origin(f"{_HUB}/{revision}/vd4rl/{name}/", files=tuple(files)) for revision in _REVISIONS)
+        origins = tuple(Origin(f"{host}/vd4rl/{name}/", files=tuple(files)) for host in _HOSTS)
         steps = _REPLAY_STEPS.get(name, 200_000 if "medium_expert" in name else 100_000)
         spec = _spec(name, (3, 84, 84), "vd4rl", origins)
         yield replace(spec, steps=steps, episodes=steps // _EPISODE_STEPS, disk_bytes=steps * 3 * 84 * 84)
     for name in _SMALL:
-        spec = _spec(name, (64, 64, 3), "episode-npz", (Origin(f"{_HUB}/main/vd4rl/{name}/"),))
+        spec = _spec(name, (64, 64, 3), "episode-npz", (Origin(f"{_HOSTS[0]}/vd4rl/{name}/"),))
         yield replace(
             spec,
             description=f"{spec.description} {_INCOMPLETE}",
