@@ -10,7 +10,6 @@ import os
 import shutil
 import statistics
 import threading
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -18,7 +17,8 @@ from torchrl.data.datasets import GenDGRLExperienceReplay
 
 import rlhub
 from benchmarks import data
-from benchmarks.harness import Result, peak_megabytes, race
+from benchmarks.harness import Result, race, seconds
+from benchmarks.processes import peak_megabytes
 from rlhub.cache import size_of
 
 ID, ROUNDS = "bigfish-1M_E", 5
@@ -37,16 +37,21 @@ def only_decompress(archive: Path) -> None:
             pass
 
 
-def to_store(folder: Path, archive: Path, steps: int) -> Iterator[Result]:
-    (url, _) = rlhub.list_datasets(ID)[0].urls
-    served = folder / "served" / url.removeprefix("https://")
+@contextlib.contextmanager
+def mirror_with(archive: Path, folder: Path) -> Iterator[str]:
+    """The address of a loopback server that has the archive where the id's first URL says."""
+    served = folder / rlhub.list_datasets(ID)[0].urls[0].removeprefix("https://")
     served.parent.mkdir(parents=True)
     shutil.copy(archive, served)
-    server = http.server.ThreadingHTTPServer(
-        ("127.0.0.1", 0), functools.partial(QuietHandler, directory=folder / "served")
-    )
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    mirror, out = f"http://127.0.0.1:{server.server_port}", folder / "cache"
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(QuietHandler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def to_store(mirror: str, out: Path, archive: Path, steps: int) -> Iterator[Result]:
     os.environ.update(RLHUB_MIRROR=mirror, RLHUB_SKIP_SPACE_CHECK="1")
 
     class Peer(GenDGRLExperienceReplay):
@@ -70,11 +75,8 @@ def to_store(folder: Path, archive: Path, steps: int) -> Iterator[Result]:
         for name, work in rivals.items():
             shutil.rmtree(out, ignore_errors=True)
             os.sync()
-            start = time.perf_counter()
-            work()
-            times[name].append(time.perf_counter() - start)
+            times[name].append(seconds(work))
             sizes[name] = size_of(out) / 2**20
-    server.shutdown()
     ours, theirs, floor = map(statistics.median, times.values())
     yield Result(f"archive to store, {steps:,} bigfish steps", "s", ours, {"TorchRL": theirs}, floor, "3 times TorchRL")
     yield Result(
@@ -85,7 +87,8 @@ def to_store(folder: Path, archive: Path, steps: int) -> Iterator[Result]:
 def run(folder: Path) -> Iterator[Result]:
     archive = data.bigfish_archive()
     steps = len(rlhub.load_dataset(archive))
-    yield from to_store(folder, archive, steps)
+    with mirror_with(archive, folder / "served") as mirror:
+        yield from to_store(mirror, folder / "cache", archive, steps)
     for part in (steps // 4, steps):
         yield Result(f"peak private memory, converting {part:,} steps", "MB", peak_megabytes(CONVERT, archive, part))
 

@@ -13,7 +13,8 @@ import numpy as np
 
 import rlhub
 from benchmarks import data
-from benchmarks.harness import Result, in_fresh_process, peak_megabytes
+from benchmarks.harness import Result, seconds
+from benchmarks.processes import in_fresh_process, peak_megabytes
 from rlhub.store.reader import verify_store
 
 STAGES = {
@@ -75,15 +76,13 @@ def costs(path: Path, steps: int, length: int) -> dict[str, float]:
         "one epoch": one_epoch,
         "report": lambda: rlhub.report(rlhub.load_dataset(path), path.with_suffix(".html")),
     }
-    seconds: dict[str, list[float]] = {name: [] for name in stages}
+    times: dict[str, list[float]] = {name: [] for name in stages}
     for _ in range(3):
         shutil.rmtree(path, ignore_errors=True)
         os.sync()
         for name, work in stages.items():
-            start = time.perf_counter()
-            work()
-            seconds[name].append(time.perf_counter() - start)
-    return {name: float(np.median(times)) for name, times in seconds.items()}
+            times[name].append(seconds(work))
+    return {name: float(np.median(rounds)) for name, rounds in times.items()}
 
 
 def growth(folder: Path) -> Iterator[Result]:

@@ -2,8 +2,6 @@
 
 import gc
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -27,6 +25,12 @@ class Result:
     target: str = ""
 
 
+def seconds(work: Callable[..., object], *arguments: object, **options: object) -> float:
+    start = time.perf_counter()
+    work(*arguments, **options)
+    return time.perf_counter() - start
+
+
 def medians(rivals: Mapping[str, Work], *, rounds: int = 9, turn: float = 0.15) -> dict[str, float]:
     """Each rival's median seconds a call. A turn is as many calls as take about `turn` seconds."""
     calls = {}
@@ -36,7 +40,7 @@ def medians(rivals: Mapping[str, Work], *, rounds: int = 9, turn: float = 0.15) 
         while not calls[name] or time.perf_counter() - start < turn:
             work()
             calls[name] += 1
-    seconds: dict[str, list[float]] = {name: [] for name in rivals}
+    times: dict[str, list[float]] = {name: [] for name in rivals}
     gc.collect()
     gc.freeze()  # Or a peer that keeps millions of objects would slow everyone's garbage collection.
     for _ in range(rounds):
@@ -44,9 +48,9 @@ def medians(rivals: Mapping[str, Work], *, rounds: int = 9, turn: float = 0.15) 
             start = time.perf_counter()
             for _ in range(calls[name]):
                 work()
-            seconds[name].append((time.perf_counter() - start) / calls[name])
+            times[name].append((time.perf_counter() - start) / calls[name])
     gc.unfreeze()
-    return {name: statistics.median(times) for name, times in seconds.items()}
+    return {name: statistics.median(turns) for name, turns in times.items()}
 
 
 def race(name: str, rivals: Mapping[str, Work], *, target: str = "", rounds: int = 9, turn: float = 0.15) -> Result:
@@ -74,32 +78,3 @@ def describe(result: Result) -> str:
     if result.floor is not None:
         lines.append(f"    {'floor':34}{shown(result.floor, result.unit):>16}")
     return "\n".join(lines)
-
-
-def in_fresh_process(program: str, *arguments: object) -> float:
-    """The number that a program prints."""
-    return float(
-        subprocess.run([sys.executable, "-c", program, *map(str, arguments)], stdout=subprocess.PIPE, check=True).stdout
-    )
-
-
-PRIVATE_BYTES = """
-def private_bytes():
-    with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) * 1024 for line in status if line.startswith("RssAnon"))
-"""
-"""For `in_fresh_process`, on Linux. Mapped files do not count: the system shares them, and can drop them."""
-
-_PEAK = f"""{PRIVATE_BYTES}
-import concurrent.futures, sys, rlhub
-peak, work = 0, concurrent.futures.ThreadPoolExecutor().submit(exec, sys.argv.pop(), globals())
-while not concurrent.futures.wait([work], 0.005).done:
-    peak = max(peak, private_bytes())
-work.result()
-print(peak / 1e6)
-"""
-
-
-def peak_megabytes(program: str, *arguments: object) -> float:
-    """The most private memory of a new process that runs a program, which has `sys` and `rlhub`."""
-    return in_fresh_process(_PEAK, *arguments, program)

@@ -7,8 +7,8 @@ the sample files, from the folder that RLHUB_SAMPLES names.
 import argparse
 import multiprocessing
 import os
+import signal
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -94,11 +94,11 @@ def main() -> None:
         from scripts.record_procgen import record
 
         record("coinrun", 20_000, COINRUN, policy="runner", preset=0)
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(mp_context=context, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-        results = {(name, seed): pool.submit(CASES[name], seed) for name in names for seed in SEEDS}
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that leaving the pool ends its workers.
+    with multiprocessing.get_context("spawn").Pool(initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        results = {(name, seed): pool.apply_async(CASES[name], (seed,)) for name in names for seed in SEEDS}
         for (name, seed), result in results.items():
-            print(f"{name:27} seed {seed}  {result.result()}", flush=True)
+            print(f"{name:27} seed {seed}  {result.get()}", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from torchrl.data import Bounded, Categorical, ReplayBuffer, TensorStorage
 from torchrl.modules import MLP, ProbabilisticActor, QValueActor, TanhNormal, ValueOperator
 
 import rlhub
-from benchmarks import data
+from benchmarks import peer_buffers
 from benchmarks.harness import Work
 from rlhub.training.encoders import impala
 from rlhub.training.task import has_discrete_actions
@@ -54,8 +54,7 @@ def torchrl(dataset: rlhub.Dataset, algo: str, device: str) -> Work:
     loss = _torchrl_loss(dataset, algo).to(device)
     loss.make_value_estimator(gamma=0.99, device=device)
     targets, adam = objectives.SoftUpdate(loss, tau=0.005), torch.optim.Adam(loss.parameters(), 3e-4, fused=True)
-    steps = dataset[:].exclude("index", "episode", "step", ("next", "last"), ("next", "valid"))
-    buffer = ReplayBuffer(storage=TensorStorage(steps.to(device)), batch_size=BATCH)
+    buffer = ReplayBuffer(storage=TensorStorage(peer_buffers.usual_keys(dataset).to(device)), batch_size=BATCH)
 
     def update() -> None:
         terms = loss(buffer.sample())
@@ -87,6 +86,6 @@ def d3rlpy(dataset: rlhub.Dataset, algo: str, device: str) -> Work:
         config = algos.IQLConfig(**networks, value_encoder_factory=mlp)
     else:  # Without the Lagrange multiplier's update, which rlhub's default does not have either.
         config = algos.CQLConfig(**networks, n_action_samples=10, alpha_learning_rate=0)
-    buffer, learner = data.d3rlpy_buffer(dataset), config.create(device=f"{device}:0")
+    buffer, learner = peer_buffers.d3rlpy_buffer(dataset), config.create(device=f"{device}:0")
     learner.build_with_dataset(buffer)
     return lambda: learner.update(buffer.sample_transition_batch(BATCH))

@@ -10,7 +10,7 @@ import torch
 from torchrl.data import RandomSampler, ReplayBuffer, SamplerWithoutReplacement, SliceSampler, TensorDictReplayBuffer
 
 import rlhub
-from benchmarks import data
+from benchmarks import data, peer_buffers
 from benchmarks.harness import Result, Work, race
 from rlhub import samplers
 
@@ -48,9 +48,9 @@ def windows(name: str, dataset: rlhub.Dataset, storages: dict[str, Any], more: d
 
 def on_vectors(folder: Path) -> Iterator[Result]:
     dataset = data.vectors(folder / "vectors", 1_000_000)
-    storages = data.torchrl_storages(dataset, folder / "torchrl-vectors")
-    cpprb, d3rlpy = data.cpprb_buffer(dataset), data.d3rlpy_buffer(dataset)
-    minari = data.minari_dataset(dataset, folder / "minari")
+    storages = peer_buffers.torchrl_storages(dataset, folder / "torchrl-vectors")
+    cpprb, d3rlpy = peer_buffers.cpprb_buffer(dataset), peer_buffers.d3rlpy_buffer(dataset)
+    minari = peer_buffers.minari_dataset(dataset, folder / "minari")
     for name, ours, theirs in (
         ("uniform", None, RandomSampler),
         ("epochs", samplers.Epochs(), SamplerWithoutReplacement),
@@ -70,7 +70,7 @@ def on_vectors(folder: Path) -> Iterator[Result]:
     yield windows("1M vector steps", dataset, storages, others)
 
     ours_prioritized = rlhub.ReplayBuffer(dataset, BATCH, sampler=samplers.Prioritized())
-    theirs_prioritized = data.cpprb_buffer(dataset, prioritized=True)
+    theirs_prioritized = peer_buffers.cpprb_buffer(dataset, prioritized=True)
     priorities = np.random.default_rng(0).random(BATCH)
     rivals = {
         "rlhub": lambda: ours_prioritized.update_priority(ours_prioritized.sample()["index"], priorities),
@@ -81,8 +81,8 @@ def on_vectors(folder: Path) -> Iterator[Result]:
 
 def on_frames(folder: Path) -> Iterator[Result]:
     dataset = data.frames(folder / "frames", 100_000)
-    storages = data.torchrl_storages(dataset, folder / "torchrl-frames")
-    cpprb, d3rlpy = data.cpprb_buffer(dataset), data.d3rlpy_buffer(dataset)
+    storages = peer_buffers.torchrl_storages(dataset, folder / "torchrl-frames")
+    cpprb, d3rlpy = peer_buffers.cpprb_buffer(dataset), peer_buffers.d3rlpy_buffer(dataset)
     rivals = {
         "rlhub": rlhub.ReplayBuffer(dataset, BATCH).sample,
         **torchrl(storages, RandomSampler),

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import rlhub
-from benchmarks.harness import Result, in_fresh_process, race
+from benchmarks.harness import Result, race
+from benchmarks.processes import in_fresh_process
 
 WARM_LOAD = """
 import time, rlhub

@@ -109,6 +109,6 @@ def procgen():
 def fuzz_seeds(monkeypatch):
     """For scripts/fuzz.py: keep each small local source that a test converts."""
     if folder := os.environ.get("RLHUB_FUZZ_SEEDS"):
-        from scripts.fuzz import keeping_seeds
+        from scripts.fuzz_targets import keeping_seeds
 
         monkeypatch.setattr("rlhub.loading.fill", keeping_seeds(Path(folder), but_not=SAMPLES))

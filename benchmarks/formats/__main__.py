@@ -8,14 +8,12 @@ import pkgutil
 import statistics
 import sys
 import tempfile
-import time
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 
 import rlhub
 from benchmarks import formats
-from benchmarks.harness import WORK
+from benchmarks.harness import WORK, seconds
 from rlhub.cache import size_of
 
 ROUNDS = 5
@@ -30,12 +28,6 @@ def only_store(path: Path, size: int) -> None:
             file.write(piece[: size - start])
             digest.update(piece[: size - start])
         os.fsync(file.fileno())
-
-
-def seconds(work: Callable[..., object], *arguments: object, **options: object) -> float:
-    start = time.perf_counter()
-    work(*arguments, **options)
-    return time.perf_counter() - start
 
 
 def measure(case: formats.Case, folder: Path) -> str:

@@ -1,25 +1,16 @@
-"""Gen-DGRL, D4RL and d3rlpy."""
+"""HalfCheetah-sized HDF5 files: D4RL's flat arrays, and d3rlpy's arrays for each episode."""
 
-import io
-import tarfile
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from benchmarks import data
 from benchmarks.formats import Case
 
 ROWS = 500_000
 
 
-def read_archive(path: Path) -> None:
-    with tarfile.open(path, "r|xz") as archive:
-        for member in archive:
-            np.load(io.BytesIO(archive.extractfile(member).read()), allow_pickle=True)  # It was recorded here.
-
-
-def make_d4rl(folder: Path) -> Path:
+def _make_d4rl(folder: Path) -> Path:
     rng = np.random.default_rng(0)
     seen = rng.standard_normal((ROWS + 1, 17), np.float32)
     fields = {"observations": seen[:-1], "next_observations": seen[1:], "actions": rng.random((ROWS, 6), np.float32)}
@@ -30,7 +21,7 @@ def make_d4rl(folder: Path) -> Path:
     return folder / "data.hdf5"
 
 
-def make_d3rlpy(folder: Path) -> Path:
+def _make_d3rlpy(folder: Path) -> Path:
     rng, episodes = np.random.default_rng(0), ROWS // 500
     with h5py.File(folder / "dump.h5", "w") as file:
         file.update(columns=["observations", "actions", "rewards", "terminated"], num_episodes=episodes, version="2.1")
@@ -41,14 +32,13 @@ def make_d3rlpy(folder: Path) -> Path:
     return folder / "dump.h5"
 
 
-def read_hdf5(path: Path) -> None:
+def _read_hdf5(path: Path) -> None:
     with h5py.File(path) as file:
         for values in file.values():
             values[()]
 
 
 CASES = [
-    Case("gendgrl", lambda _folder: data.bigfish_archive(), read_archive),
-    Case("d4rl", make_d4rl, read_hdf5),
-    Case("d3rlpy 2.1", make_d3rlpy, read_hdf5),
+    Case("d4rl", _make_d4rl, _read_hdf5),
+    Case("d3rlpy 2.1", _make_d3rlpy, _read_hdf5),
 ]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from . import Case
+from benchmarks.formats import Case
 
 _CAPACITY, _EPISODE_ROWS, _PADDING = 20_000, 903, 3
 

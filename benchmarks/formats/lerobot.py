@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.formats import Case
 from benchmarks.writers.images import moving_square
-
-from . import Case
 
 _FPS, _JOINTS, _SIDE = 30, 14, 224
 

@@ -9,9 +9,8 @@ from gymnasium.spaces import Box
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
+from benchmarks.formats import Case
 from benchmarks.writers.images import moving_square
-
-from . import Case
 
 
 def _make(folder: Path, *, storage: str, episodes: int, length: int, has_frames: bool = False) -> Path:

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.formats import Case
 from benchmarks.writers.images import image_files, pixels
 from benchmarks.writers.tfds_features import group, image, sequence, tensor
 from benchmarks.writers.tfrecords import read_shard, shard_bytes
-
-from . import Case
 
 _SHARDS = 4
 

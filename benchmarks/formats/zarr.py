@@ -7,9 +7,8 @@ import numcodecs
 import numpy as np
 import zarr
 
+from benchmarks.formats import Case
 from benchmarks.writers.images import moving_square
-
-from . import Case
 
 _CHUNK_BYTES = 2_000_000
 
