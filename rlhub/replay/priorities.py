@@ -13,19 +13,19 @@ _TINY = float(np.finfo(np.float64).tiny)
 def _draw(sums: Array, levels: Array, uniform: Array, least: float) -> tuple[Array, Array]:
     """A leaf for each uniform number, and `least` over its weight."""
     nodes, targets = np.zeros(len(uniform), np.int64), uniform * sums[-1]
+    before = np.zeros(_FAN)
     # Level by level, so that each draw's next node is on its way from memory while the others are worked on.
     for level in range(len(levels) - 2, -1, -1):
         for draw in range(len(nodes)):
             first = np.uint64(levels[level] + nodes[draw] * _FAN)
-            child, before, running, target = 0, 0.0, 0.0, targets[draw]
+            child, running, target = 0, 0.0, targets[draw]
             for candidate in range(_FAN - 1):
-                weight = sums[first + np.uint64(candidate)]
-                running += weight
-                # Padding has the weight 0, and rounding must never lead into it.
-                passed = (running <= target) & (sums[first + np.uint64(candidate + 1)] > 0)
-                child += passed
-                before += weight * passed
-            targets[draw] = target - before
+                running += sums[first + np.uint64(candidate)]
+                before[candidate + 1] = running
+                child += running <= target
+            while child and not sums[first + np.uint64(child)]:  # Rounding must never lead into the padding.
+                child -= 1
+            targets[draw] = target - before[np.uint64(child)]
             nodes[draw] = nodes[draw] * _FAN + child
             if level:
                 prefetch(np.int64(sums.ctypes.data) + 8 * (levels[level - 1] + nodes[draw] * _FAN))

@@ -8,6 +8,7 @@ import torch
 
 import rlhub
 from rlhub.errors import UsageError
+from rlhub.replay.priorities import Priorities
 from rlhub.samplers import Epochs, Goals, Offsets, Prioritized, Slices, Uniform
 
 from support.episodes import numbered_episode, numbered_episodes
@@ -90,6 +91,15 @@ def test_priorities_give_probabilities_and_weights(tmp_path, size):
     assert np.abs(np.bincount(drawn(buffer)) - chances * 400_000).max() < 5 * (chances.max() * 400_000) ** 0.5
     batch = buffer.sample()
     np.testing.assert_allclose(batch["priority_weight"], (chances.min() / chances[batch["index"]]) ** 0.7, rtol=1e-5)
+
+
+def test_the_extreme_random_numbers_draw_the_first_and_the_last_step():
+    rng, tree = np.random.default_rng(0), Priorities(10, 1.0)
+    for _ in range(1000):
+        # With heavy last steps, rounding carries the largest number past them about one time in twenty.
+        tree.reset(rng.uniform(0.1, 1, 10) * ([1] * 8 + [10] * 2))
+        items, _ = tree.draw(np.array([0, np.nextafter(1, 0)]), beta=1)
+        assert items.tolist() == [0, 9]
 
 
 def test_priorities_of_windows_annealing_and_bad_updates(ds):
