@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import fuzz_hdf5
 import numpy as np
 
 import rlhub
@@ -21,8 +22,8 @@ ROOT = Path(__file__).parents[1]
 WORK = ROOT / "benchmarks" / "work" / "fuzz"
 SEEDS = WORK / "seeds"
 MOST_SEED_BYTES, MOST_SEEDS = 60_000, 60
-# HDF5, Arrow, parquet and video are parsed by their own libraries, which their makers fuzz.
-NATIVE_MARKS = (b"\x89HDF", b"PAR1", b"ARROW1", b"ftyp")
+# Arrow, parquet and video are parsed by their own libraries, which their makers fuzz.
+NATIVE_MARKS = (b"PAR1", b"ARROW1", b"ftyp")
 INNER = ("unpickler", "npy", "tar", "tf-example", "cells", "lock", "manifest")
 """The parsers that sit behind a checksum or a compressor, where changes to a whole file would not reach."""
 
@@ -48,23 +49,25 @@ def keeping_seeds(seeds: Path, *, but_not: Path) -> Callable[[Path, request.Requ
 
 
 def changed_files(slots: list[tuple[Path, Path]], read: Callable[[Path], object]) -> Target:
-    """An input is one byte that picks a file, and that file's new content."""
+    """An input is one byte that picks a file, and that file's new content, or edits to it if it is HDF5."""
     originals = [file.read_bytes() for _, file in slots]
+    is_hdf5 = [content.startswith(fuzz_hdf5.MAGIC) for content in originals]
 
     def attempt(data: bytes) -> None:
         number = int.from_bytes(data[:1]) % len(slots)
         source, file = slots[number]
-        file.write_bytes(data[1:])
+        file.write_bytes(fuzz_hdf5.edited(originals[number], data[1:]) if is_hdf5[number] else data[1:])
         try:
             read(source)
         finally:
             file.write_bytes(originals[number])
 
-    return attempt, [bytes([number]) + content for number, content in enumerate(originals)]
+    return attempt, [
+        bytes([number]) + (b"" if is_hdf5[number] else content) for number, content in enumerate(originals)
+    ]
 
 
 def format_target(name: str, scratch: Path) -> Target:
-
     slots, options = [], {}
     for seed in sorted(shutil.copytree(SEEDS / name, scratch / "seeds").iterdir())[:MOST_SEEDS]:
         (source,) = (seed / "source").iterdir()
@@ -80,7 +83,6 @@ def format_target(name: str, scratch: Path) -> Target:
 
 
 def inner_target(name: str, scratch: Path) -> Target:
-
     from support.episodes import rich_episode
     from support.files import npy_bytes, tar_bytes
     from support.procgen import procgen_episode, procgen_members
