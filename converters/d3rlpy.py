@@ -65,6 +65,22 @@ def _with_results_moved(block: Block) -> Block:
     )
 
 
+def _stacked_count(file: Any) -> int:
+    """Layout 2.0 stacks its episodes on a first axis."""
+    count = len(lazy_tree(member(file, "rewards")))
+    for name in file:
+        if name.partition("_")[0] in _COLUMNS and (found := len(lazy_tree(member(file, name)))) != count:
+            raise FormatError(f"{name} has {found} episodes, but rewards has {count}. Get a fresh copy of the file")
+    return count
+
+
+def _declared_count(file: Any, conversion: Conversion) -> int:
+    count = int(read_tree(file, "num_episodes"))
+    if f"rewards_{count}" in file:
+        conversion.warn(f"num_episodes is {count}, but the file holds more. As in d3rlpy, the others were left out.")
+    return count
+
+
 def _episodes(file: Any, conversion: Conversion) -> Iterator[Episode]:
     columns = read_tree(file, "columns").tolist()
     is_stacked = "num_episodes" not in file
@@ -77,9 +93,7 @@ def _episodes(file: Any, conversion: Conversion) -> Iterator[Episode]:
             return lazy_tree(member(file, stem))[rows]
         return tuple(lazy_tree(member(file, part))[rows] for part in parts)
 
-    # Layout 2.0 stacks its episodes on a first axis.
-    count = len(lazy_tree(member(file, "rewards"))) if is_stacked else int(read_tree(file, "num_episodes"))
-    for number in range(count):
+    for number in range(_stacked_count(file) if is_stacked else _declared_count(file, conversion)):
         with conversion.episode(f"episode {number}"):
             observations, actions, rewards, terminated = (column(name, number) for name in _COLUMNS)
             extras = {name: column(name, number) for name in columns if name not in _COLUMNS}

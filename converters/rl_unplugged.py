@@ -64,9 +64,12 @@ def _shards(source: Source, conversion: Conversion) -> list[str]:
 
 def _read(source: Source, conversion: Conversion) -> Iterator[Episode]:
     for shard in fetched_ahead(_shards(source, conversion), source, conversion):
+        number = None
         for number, record in enumerate(records(source.chunks(shard), source.label(shard))):
             with conversion.episode(f"{source.label(shard)}, record {number}"):
                 yield episode_of(record.example(), f"{shard or source.name}, record {number}", conversion)
+        if number is None and not source.head(shard):  # A shard without records still has gzip's header.
+            conversion.warn(f"{source.label(shard)} has no bytes, so its episodes are missing. Get a fresh copy of it.")
 
 
 # After RLDS, whose shards can start with the same keys.

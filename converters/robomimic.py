@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -62,6 +63,16 @@ def _read(source: Source, conversion: Conversion) -> Iterator[Block]:
                     block = _block(member(data, demo), demo, demos, about, conversion)
                     demos += 1
                     yield replace(block, name=f"{name}, {demo}" if name else demo)
+            _warn_of_lost_demos(data, source.label(name), conversion)
+
+
+def _warn_of_lost_demos(data: Any, label: str, conversion: Conversion) -> None:
+    if not isinstance(total := data.attrs.get("total"), np.integer):
+        return
+    with suppress(FormatError, OSError):  # A bad demo has been named already, or was not asked for.
+        sizes = [member(data, demo).attrs.get("num_samples") for demo in data]
+        if all(isinstance(size, np.integer) for size in sizes) and (held := sum(map(int, sizes))) < total:
+            conversion.warn(f"{label} declares {total} steps, but its demos have {held}. Some may have been removed.")
 
 
 def _check_no_repeat(data: Any, label: str, openings: dict[bytes, str]) -> None:

@@ -60,6 +60,21 @@ def test_layout_2_0_stacks_its_episodes(tmp_path):
     assert np.flatnonzero(ds[:]["next", "terminated"]).tolist() == [2]
 
 
+@pytest.mark.parametrize("name", COLUMNS)
+def test_stacked_fields_must_agree_on_the_number_of_episodes(tmp_path, name):
+    fields = dict.fromkeys(COLUMNS[:3], np.ones((2, 3, 1))) | {"terminated": [True, False]}
+    fields[name] = fields[name][:1]
+    with pytest.raises(FormatError, match=r"has \d episodes, but rewards has"):
+        rlhub.load_dataset(write(tmp_path / "a.h5", **fields, columns=COLUMNS, total_size=2, version="2.0"))
+
+
+def test_episodes_beyond_the_declared_number_are_mentioned(tmp_path):
+    fields = {f"{name}_{n}": np.ones((3, 1)) for name in COLUMNS[:3] for n in range(2)}
+    fields |= {"terminated_0": True, "terminated_1": True, "columns": COLUMNS, "version": "2.1"}
+    with pytest.warns(DataWarning, match="num_episodes is 1, but the file holds more"):
+        assert rlhub.load_dataset(write(tmp_path / "a.h5", **fields, num_episodes=1)).num_episodes == 1
+
+
 FLAT = {
     "observations": np.arange(7.0)[:, None],
     "actions": np.arange(7, dtype="i4"),

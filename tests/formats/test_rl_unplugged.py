@@ -150,6 +150,15 @@ def test_runs_and_shards_are_chosen(tmp_path):
             chosen(**options)
 
 
+def test_a_shard_without_bytes_is_named(tmp_path):
+    shards = {"train-00000-of-00003": [], "train-00001-of-00003": [control()], "train-00002-of-00003": [control()]}
+    folder = write(tmp_path / "d", shards)
+    (folder / "train-00002-of-00003").write_bytes(b"")
+    with pytest.warns(DataWarning, match="00002-of-00003 has no bytes") as caught:
+        assert len(load_dataset(folder)) == 3
+    assert len(caught) == 1
+
+
 def test_empty_and_missing_shards(tmp_path):
     folder = write(tmp_path / "d", {"train-00000-of-00009": [], "train-00004-of-00009": [control()]})
     with pytest.warns(DataWarning, match="Only 2 of the 9 shards"):

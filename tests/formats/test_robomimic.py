@@ -235,3 +235,9 @@ def test_a_libero_suite_fetches_only_the_files_that_it_needs(hub):
 def test_every_file_has_an_id():
     counts = [len(rlhub.list_datasets(f"{family}:*")) for family in ("robomimic", "mimicgen", "libero", "maniskill")]
     assert counts == [51, 62, 135, 16]
+
+
+def test_demos_that_fall_short_of_the_total_are_mentioned(load):
+    assert len(load(file_of([demo(0), demo(1)], {"@total": 12}, {"train": ["demo_1"]}), split="train")) == 6
+    with pytest.warns(DataWarning, match="declares 18 steps, but its demos have 12"):
+        assert len(load(file_of([demo(0), demo(1)], {"@total": 18}))) == 12
