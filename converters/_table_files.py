@@ -108,6 +108,8 @@ def read_table(source: Source, conversion: Conversion) -> Table:
             continue
         for batch in itertools.chain([first], batches):
             table.append(batch)
+    if (blank := [name for name in parts if not source.head(name)]) and table.rows:
+        conversion.warn(f"Left out {listed(blank)}, of zero bytes. If that is a failed copy, copy it again.")
     if others and table.rows:
         conversion.warn(f"Left out {listed(others)}: no column there is an observation or an action.")
     elif unrecognised:

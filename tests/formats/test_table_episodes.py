@@ -207,3 +207,8 @@ def test_files_are_runs_unless_named_as_parts(load):
     unflagged = without(BARE, "done", "step")
     assert lengths(load({"a.csv": unflagged, "b.csv": unflagged})) == [3, 4, 2] * 2
     assert lengths(load({"a.csv": BARE, "b.csv": BARE})) == [3, 4, 2] * 2
+
+
+def test_a_file_of_zero_bytes_is_named(load):
+    with pytest.warns(DataWarning, match="Left out .*b.csv.* zero bytes"):
+        assert lengths(load({"a.csv": BARE, "b.csv": b""})) == [3, 4, 2]
