@@ -96,6 +96,6 @@ def test_other_messages_are_refused(data):
         Example(data)
 
 
-@pytest.mark.parametrize("head", [b"", b"a,b\n1,2\n" * 9, gzip.compress(b"x" * 99), ABC, bytes(99)])
+@pytest.mark.parametrize("head", [b"", b"a,b\n1,2\n" * 9, gzip.compress(b"x" * 99, mtime=0), ABC, bytes(99)])
 def test_other_files_have_no_leading_key(head):
     assert leading_key(head) is None
