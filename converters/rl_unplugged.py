@@ -69,7 +69,7 @@ def _read(source: Source, conversion: Conversion) -> Iterator[Episode]:
             with conversion.episode(f"{source.label(shard)}, record {number}"):
                 yield episode_of(record.example(), f"{shard or source.name}, record {number}", conversion)
         if number is None and not source.head(shard):  # A shard without records still has gzip's header.
-            conversion.warn(f"{source.label(shard)} has no bytes, so its episodes are missing. Get a fresh copy of it.")
+            conversion.warn(f"{source.label(shard)} has no bytes. If that is a failed copy, copy it again.")
 
 
 # After RLDS, whose shards can start with the same keys.
