@@ -96,10 +96,13 @@ def read_table(source: Source, conversion: Conversion) -> Table:
         raise FormatError(f"{source.name} has no CSV, TSV, JSON Lines or parquet file. Check the path.")
     if "split" in conversion.options:
         parts = _of_split(parts, source, conversion.options["split"])
-    table, unrecognised, others = Table(conversion.scratch), None, []
+    table, unrecognised, others, blank = Table(conversion.scratch), None, [], []
     for name in parts:
+        if not source.head(name):
+            blank.append(name)
+            continue
         batches = _batches(source, name, conversion)
-        first = next(batches, None) if source.head(name) else None
+        first = next(batches, None)
         if first is None:
             continue
         if len(parts) > 1 and not _has_steps(first.columns, conversion.options.get("map")):
@@ -108,7 +111,7 @@ def read_table(source: Source, conversion: Conversion) -> Table:
             continue
         for batch in itertools.chain([first], batches):
             table.append(batch)
-    if (blank := [name for name in parts if not source.head(name)]) and table.rows:
+    if blank and table.rows:
         conversion.warn(f"Left out {listed(blank)}, of zero bytes. If that is a failed copy, copy it again.")
     if others and table.rows:
         conversion.warn(f"Left out {listed(others)}: no column there is an observation or an action.")
