@@ -17,9 +17,14 @@ VIDEO = (1 << 30, 100_000)
 """The same for an episode's frames. A still scene costs a few bytes a frame."""
 
 
-def check_expansion(what: str, unpacked: int, stored: int, limit: tuple[int, int] = PIECE) -> None:
+def is_too_large(unpacked: int, stored: int, limit: tuple[int, int]) -> bool:
     free_bytes, ratio = limit
-    if unpacked > max(free_bytes, ratio * stored) and os.environ.get("RLHUB_TRUST_SIZES") != "1":
+    return unpacked > max(free_bytes, ratio * stored) and os.environ.get("RLHUB_TRUST_SIZES") != "1"
+
+
+def check_expansion(what: str, unpacked: int, stored: int, limit: tuple[int, int] = PIECE) -> None:
+    if is_too_large(unpacked, stored, limit):
+        _, ratio = limit
         raise LimitError(
             f"{what} would unpack from {stored:,} bytes to {unpacked:,} or more, which is over {ratio:,} times as much "
             "and could fill the memory or the disk. If you trust the file, set RLHUB_TRUST_SIZES=1."

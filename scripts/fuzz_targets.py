@@ -10,6 +10,8 @@ from pathlib import Path
 
 import fuzz_hdf5
 import numpy as np
+import pyarrow
+from pyarrow import feather
 
 import rlhub
 from rlhub import loading, request
@@ -17,6 +19,8 @@ from rlhub.cache import size_of
 from rlhub.converting import fill
 from rlhub.pins import read_lock
 from rlhub.reading import archives, npy, pickles, table_cells, tf_example
+from rlhub.reading.arrow_arrays import read_table
+from rlhub.source import LocalSource
 
 ROOT = Path(__file__).parents[1]
 WORK = ROOT / "benchmarks" / "work" / "fuzz"
@@ -24,7 +28,7 @@ SEEDS = WORK / "seeds"
 MOST_SEED_BYTES, MOST_SEEDS = 60_000, 60
 # Arrow, parquet and video are parsed by their own libraries, which their makers fuzz.
 NATIVE_MARKS = (b"PAR1", b"ARROW1", b"ftyp")
-INNER = ("unpickler", "npy", "tar", "tf-example", "cells", "lock", "manifest")
+INNER = ("unpickler", "npy", "tar", "tf-example", "cells", "arrow", "lock", "manifest")
 """The parsers that sit behind a checksum or a compressor, where changes to a whole file would not reach."""
 
 Target = tuple[Callable[[bytes], object], list[bytes]]
@@ -107,6 +111,10 @@ def inner_target(name: str, scratch: Path) -> Target:
             texts += [b"array([1e3], dtype=float32)"]
             notation = partial(table_cells.Notation, None)
             return lambda data: table_cells.parsed(data.decode(errors="replace").split("\n"), notation()), texts
+        case "arrow":
+            table = pyarrow.table({"x": np.arange(9), "task": pyarrow.array(["a", "b", None] * 3).dictionary_encode()})
+            feather.write_feather(table, file := scratch / "a.arrow", "zstd", chunksize=5)
+            return changed_files([(scratch, file)], lambda folder: read_table(LocalSource(folder), "a.arrow"))
         case "lock":
             file = Path(shutil.copy(ROOT / "tests/released/1/rlhub.lock", scratch))
             return changed_files([(file, file)], read_lock)

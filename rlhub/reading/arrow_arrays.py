@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlhub.errors import FormatError, damaged, import_extra
-from rlhub.limits import ARRAY, check_expansion
+from rlhub.reading.arrow_limits import check_arrow_file, check_arrow_table, check_parquet
 from rlhub.source import Source
 from rlhub.trees import Array
 
@@ -15,24 +15,20 @@ def _pyarrow(module: str = "pyarrow") -> Any:
     return import_extra(module, extra="arrow", purpose="Reading Arrow and Parquet files")
 
 
-def check_parquet(about: Any, size: int, label: str) -> None:
-    """Run lengths let a few bytes of parquet stand for any number of values."""
-    groups = list(map(about.row_group, range(about.num_row_groups)))
-    values = sum(group.column(number).num_values for group in groups for number in range(group.num_columns))
-    check_expansion(label, max(8 * values, sum(group.total_byte_size for group in groups)), size, ARRAY)
-
-
 def read_table(source: Source, name: str, wanted: Callable[[str], bool] = lambda _: True) -> Any:
     """A whole file's wanted columns. It is Arrow's own format if its name says so."""
     arrow, path = _pyarrow(), source.path(name)
     try:
         with arrow.OSFile(str(path)) as file:
             if name.endswith(".arrow"):
-                table = arrow.ipc.open_file(file).read_all()
+                reader = arrow.ipc.open_file(file)
+                check_arrow_file(path, source.label(name))
+                table = reader.read_all()
                 table.validate(full=True)  # Its offsets are used as they lie on disk.
+                check_arrow_table(table, file.size(), source.label(name))
                 return table.select(list(filter(wanted, table.column_names)))
             parquet = _pyarrow("pyarrow.parquet").ParquetFile(file, page_checksum_verification=True)
-            check_parquet(parquet.metadata, file.size(), source.label(name))
+            check_parquet(file, parquet.metadata, file.size(), source.label(name))
             columns = list(filter(wanted, parquet.schema_arrow.names))
             # To this reader `a` also means `a.b`, so it may give more columns than were asked for.
             return parquet.read(columns, use_threads=False).select(columns)

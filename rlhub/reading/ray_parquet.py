@@ -14,7 +14,8 @@ from typing import IO, Any
 import numpy as np
 
 from rlhub.errors import FormatError, damaged, import_extra
-from rlhub.reading.arrow_arrays import check_parquet, is_list, is_number, is_struct, list_items, regrouped
+from rlhub.reading.arrow_arrays import is_list, is_number, is_struct, list_items, regrouped
+from rlhub.reading.arrow_limits import check_parquet
 from rlhub.reading.pickles import load_pickle
 
 PARQUET_MAGIC = b"PAR1"
@@ -36,7 +37,6 @@ def _opened(file: IO[bytes], label: str) -> Iterator[tuple[Any, Any]]:
         file.seek(-8 - int.from_bytes(file.read(4), "little"), io.SEEK_END)
         footer = file.read().replace(b"ARROW:schema", _SCHEMA)
         metadata = parquet.read_metadata(pyarrow.BufferReader(PARQUET_MAGIC + footer))
-        check_parquet(metadata, file.tell(), label)
         reader = parquet.ParquetFile(file, metadata=metadata)
         if written := (metadata.metadata or {}).get(_SCHEMA):
             plain = base64.b64decode(written).replace(b"ARROW:extension:", _EXTENSION)
@@ -59,6 +59,7 @@ def read_columns(file: IO[bytes], label: str) -> Iterator[tuple[int, dict[str, A
     One whose pickles cannot be read is the `FormatError` that says why, so that the caller may do without it.
     """
     with _opened(file, label) as (reader, schema):
+        check_parquet(file, reader.metadata, file.seek(0, io.SEEK_END), label)
         for batch in reader.iter_batches(_rows_in_a_piece(reader.metadata), use_threads=False):
             columns = {}
             for field, column in zip(schema, batch.columns, strict=True):

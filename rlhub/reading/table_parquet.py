@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from rlhub.errors import FormatError, damaged, import_extra
-from rlhub.reading.arrow_arrays import check_parquet, is_list, is_number, is_struct, list_items, regrouped
+from rlhub.reading.arrow_arrays import is_list, is_number, is_struct, list_items, regrouped
+from rlhub.reading.arrow_limits import check_parquet
 from rlhub.reading.images import encoded_images
 from rlhub.reading.table_cells import Cells, filled, from_values
 from rlhub.reading.table_columns import Batch
@@ -29,7 +30,7 @@ def parquet_batches(source: Source, name: str) -> Iterator[Batch]:
     try:
         with parquet.ParquetFile(source.path(name), page_checksum_verification=True) as file:
             names, about = file.schema_arrow.names, file.metadata
-            check_parquet(about, source.path(name).stat().st_size, label)
+            check_parquet(source.path(name), about, source.path(name).stat().st_size, label)
             if len(set(names)) < len(names):
                 raise FormatError(f"{label} has two columns of one name. Rename one.")
             size = sum(about.row_group(number).total_byte_size for number in range(about.num_row_groups))

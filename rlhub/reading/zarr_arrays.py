@@ -88,7 +88,7 @@ class ZarrArray:
         self._last: dict[int, Array] = {}
         codecs = [*(metadata.get("filters") or []), metadata.get("compressor")]
         try:
-            self._decoders = [decoder_for(config) for config in reversed(codecs) if config]
+            self._decoders = [decoder_for(config, self._chunk_bytes) for config in reversed(codecs) if config]
         except FormatError as error:
             raise FormatError(f"{files.label(folder)}: {error}.") from error
 

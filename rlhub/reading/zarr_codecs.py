@@ -1,4 +1,4 @@
-"""The codecs that rlhub runs on a zarr chunk. None runs code, and all but JPEG XL keep to the limit on expansion."""
+"""The codecs that rlhub runs on a zarr chunk. None runs code, and each keeps to the limit on expansion."""
 
 import bz2
 import gzip
@@ -70,7 +70,7 @@ def _jpeg_2000(data: bytes, what: str, stored: int) -> Array:
         return np.asarray(image)
 
 
-def _jpeg_xl() -> Decoder:
+def _jpeg_xl(chunk_bytes: int) -> Decoder:
     try:
         decode = importlib.import_module("imagecodecs").jpegxl_decode
     except ImportError as error:
@@ -78,17 +78,18 @@ def _jpeg_xl() -> Decoder:
             f"Decoding JPEG XL frames needs imagecodecs, which failed to import ({error}). "
             "Install it with `pip install imagecodecs`, or leave the cameras out with keys=."
         ) from error
-    return lambda data, _what, _stored: decode(data)
+    # Given a buffer, it refuses a larger image on reading its header.
+    return lambda data, _what, _stored: decode(data, out=bytearray(chunk_bytes))
 
 
-def decoder_for(config: dict[str, Any]) -> Decoder:
+def decoder_for(config: dict[str, Any], chunk_bytes: int) -> Decoder:
     import numcodecs
 
     match config["id"]:
         case "imagecodecs_jpeg2k":
             return _jpeg_2000
         case "imagecodecs_jpegxl":
-            return _jpeg_xl()
+            return _jpeg_xl(chunk_bytes)
         case "zlib":
             return lambda data, what, stored: inflated([data], what, stored)[0]
         case "blosc":  # Its settings are in each chunk, and format 3 spells them in its own way.

@@ -1,10 +1,11 @@
 import json
 import shutil
 import sys
-import types
 import zipfile
+from functools import partial
 from pathlib import Path
 
+import imagecodecs
 import numcodecs
 import numpy as np
 import pytest
@@ -155,13 +156,12 @@ def test_jpeg_2000_frames(store):
 
 
 def test_jpeg_xl_needs_imagecodecs_only_for_the_cameras(store, monkeypatch):
-    with_coded_frames(store, "imagecodecs_jpegxl", lambda frame: (255 - frame).tobytes())
+    with_coded_frames(store, "imagecodecs_jpegxl", partial(imagecodecs.jpegxl_encode, lossless=True))
     monkeypatch.setitem(sys.modules, "imagecodecs", None)
     with pytest.raises(MissingExtraError, match="pip install imagecodecs"):
         rlhub.load_dataset(store)
     assert len(rlhub.load_dataset(store, keys="observation.state")) == 19
-    stand_in = types.SimpleNamespace(jpegxl_decode=lambda data: 255 - np.frombuffer(data, np.uint8).reshape(16, 20, 3))
-    monkeypatch.setitem(sys.modules, "imagecodecs", stand_in)
+    monkeypatch.setitem(sys.modules, "imagecodecs", imagecodecs)
     np.testing.assert_array_equal(rlhub.load_dataset(store)[:]["observation", "camera0_rgb"], FRAMES)
 
 

@@ -11,15 +11,20 @@ import zipfile
 import zlib
 
 import h5py
+import imagecodecs
 import numpy as np
+import pyarrow
 import pytest
 import zstandard
+from pyarrow import feather, parquet
 
 import rlhub
 from benchmarks.writers.tfds_features import group, image, tensor
 from rlhub.errors import FormatError, LimitError
+from rlhub.reading.arrow_arrays import read_table
+from rlhub.source import LocalSource
 
-from support.files import npy_bytes
+from support.files import npy_bytes, written
 from support.processes import output_of
 from support.procgen import procgen_episode
 from support.rlds import features, record, write_rlds
@@ -107,15 +112,55 @@ def zarr_without_chunks(path):
 
 
 def parquet_of_runs(path):
-    import pyarrow
-    from pyarrow import parquet
-
     table = pyarrow.table(dict.fromkeys(("obs", "action", "reward", "done"), np.zeros(1 << 23, np.int8)))
     pages = {"max_rows_per_page": 1 << 23} if "max_rows_per_page" in parquet.ParquetWriter.__doc__ else {}
     with parquet.ParquetWriter(path, table.schema, write_statistics=False, **pages) as writer:
         for _ in range(5):
             writer.write_table(table, row_group_size=1 << 23)
     return ""
+
+
+def repeated(text, times):
+    return pyarrow.DictionaryArray.from_arrays(np.zeros(times, np.int32), [text])
+
+
+def parquet_with(path, column):
+    table = pyarrow.table({"obs": column} | dict.fromkeys(("actions", "rewards", "dones"), np.zeros(len(column))))
+    parquet.write_table(table, path, store_schema=False, compression="zstd", dictionary_pagesize_limit=1 << 24)
+
+
+def parquet_of_repeated_text(path):
+    parquet_with(path, repeated("x" * 100_000, 50_000))
+    return "table"
+
+
+def parquet_of_repeated_text_in_one_row(path):
+    parquet_with(path, pyarrow.ListArray.from_arrays([0, 50_000], repeated("x" * 100_000, 50_000)))
+    return "rllib"
+
+
+def parquet_of_shared_prefixes(path):
+    table = pyarrow.table({"obs": pyarrow.chunked_array([pyarrow.array(["x" * 100_000] * 100)] * 200)})
+    parquet.write_table(table, path, use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY", write_statistics=False)
+    return "table"
+
+
+def minari_with(path, column, batches, compression=None):
+    written(path / "data/metadata.json", json.dumps({"data_format": "arrow", "total_episodes": 1}))
+    written(path / "data/0/metadata.json", "{}")
+    table, options = pyarrow.table({"observations": column}), pyarrow.ipc.IpcWriteOptions(compression=compression)
+    with pyarrow.ipc.new_file(path / "data/0/part-0.arrow", table.schema, options=options) as writer:
+        for _ in range(batches):
+            writer.write_table(table)
+    return "minari"
+
+
+def arrow_of_compressed_zeros(path):
+    return minari_with(path, np.zeros(1 << 24, np.uint8), 128, "zstd")
+
+
+def arrow_of_repeated_text(path):
+    return minari_with(path, repeated("x" * 100_000, 50_000), 1)
 
 
 def deep_json(path):
@@ -174,6 +219,11 @@ def zarr_blosc_chunk(path):
     return zarr_with_a_chunk(path, "blosc", b"\2\1\1\4" + struct.pack("<III", 2**31 - 99, 1 << 16, 32) + bytes(16))
 
 
+def zarr_jpeg_xl_chunk(path):
+    image = imagecodecs.jpegxl_encode(np.zeros((4096, 4096, 3), np.uint8), lossless=True, effort=1)
+    return zarr_with_a_chunk(path, "imagecodecs_jpegxl", image)
+
+
 def zarr_of_countless_texts(path):
     return zarr_with_a_chunk(path, "vlen-utf8", struct.pack("<I", 2**31 - 1) + bytes(20), "O")
 
@@ -209,6 +259,11 @@ BOMBS = {
     hdf5_of_shared_groups: "10,000 fields",
     zarr_without_chunks: "would unpack",
     parquet_of_runs: "would unpack",
+    parquet_of_repeated_text: "would unpack",
+    parquet_of_repeated_text_in_one_row: "would unpack",
+    parquet_of_shared_prefixes: "would unpack",
+    arrow_of_compressed_zeros: "would unpack",
+    arrow_of_repeated_text: "would unpack",
     deep_json: "Error",
     endless_line: "would unpack",
     endless_line_of_rllib: "would unpack",
@@ -218,6 +273,7 @@ BOMBS = {
     zarr_zstd_chunk: "would unpack",
     zarr_lz4_chunk: "would unpack",
     zarr_blosc_chunk: "would unpack",
+    zarr_jpeg_xl_chunk: "buffer is smaller",
     zarr_of_countless_texts: "would unpack",
     rlds_of_zlib_values: "would unpack",
     rlds_of_blank_images: "would unpack",
@@ -229,6 +285,29 @@ def test_a_quick_refusal_under_a_cap(make, tmp_path, cache):
     format = make(tmp_path / "data")
     assert BOMBS[make] in output_of("-c", CAPPED, tmp_path / "data", format, timeout=30)
     assert not published(cache)
+
+
+def ordinary_table():
+    """By the footer alone, its texts could be any size."""
+    rows = 30_000
+    texts = pyarrow.array([None if row % 7 == 0 else f"task number {row}" for row in range(rows)])
+    lists = pyarrow.ListArray.from_arrays(np.arange(rows + 1), texts)
+    nested = pyarrow.StructArray.from_arrays([texts, lists], ["text", "texts"])
+    same = repeated("pick up the cube" * 9, rows)
+    return pyarrow.table({"x": np.arange(rows), "text": texts, "in.side": nested, "same": same})
+
+
+@pytest.mark.parametrize("encoding", [None, "PLAIN", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_ordinary_text_in_parquet_is_within_the_limits(tmp_path, encoding):
+    options = {"use_dictionary": ["same"], "column_encoding": {"text": encoding}} if encoding else {}
+    parquet.write_table(table := ordinary_table(), tmp_path / "a.parquet", row_group_size=20_000, **options)
+    assert read_table(LocalSource(tmp_path), "a.parquet").to_pylist() == table.to_pylist()
+
+
+@pytest.mark.parametrize("compression", ["uncompressed", "lz4", "zstd"])
+def test_ordinary_arrow_files_are_within_the_limits(tmp_path, compression):
+    feather.write_feather(table := ordinary_table(), tmp_path / "a.arrow", compression, chunksize=20_000)
+    assert read_table(LocalSource(tmp_path), "a.arrow").equals(table)
 
 
 def test_a_trusted_file_may_pass_the_limits(tmp_path, monkeypatch):
