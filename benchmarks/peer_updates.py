@@ -12,8 +12,8 @@ from torchrl.modules import MLP, ProbabilisticActor, QValueActor, TanhNormal, Va
 import rlhub
 from benchmarks import peer_buffers
 from benchmarks.harness import Work
-from rlhub.training.encoders import impala
-from rlhub.training.task import has_discrete_actions
+from rlhub.training.io_spec import has_discrete_actions
+from rlhub.training.networks.encoders import impala
 
 BATCH, HIDDEN, ACTIONS = 256, [256, 256], 15
 

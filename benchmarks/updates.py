@@ -14,9 +14,9 @@ import rlhub
 from benchmarks import data, peer_updates
 from benchmarks.harness import Result, Work, race
 from rlhub.training.algorithms import algorithm_class
+from rlhub.training.compile import Updater
+from rlhub.training.io_spec import has_discrete_actions, task_of
 from rlhub.training.learner import Learner
-from rlhub.training.task import has_discrete_actions, task_of
-from rlhub.training.updater import Updater
 
 PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "mkldnn_convolution", "cudnn_convolution", "convolution_backward")
 

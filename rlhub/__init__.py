@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from rlhub.sharing.export import export
     from rlhub.sharing.push import push
     from rlhub.timers import Timers
-    from rlhub.training.evaluation import evaluate
-    from rlhub.training.fqe import fqe
+    from rlhub.training.evaluation.fqe import fqe
+    from rlhub.training.evaluation.rollout import evaluate
     from rlhub.training.policy import load_policy
     from rlhub.training.trainer import train
 
@@ -58,9 +58,9 @@ _LAZY = {
     "ReplayBuffer": "rlhub.replay.buffer",
     "Timers": "rlhub.timers",
     "check": "rlhub.checking.check",
-    "evaluate": "rlhub.training.evaluation",
+    "evaluate": "rlhub.training.evaluation.rollout",
     "export": "rlhub.sharing.export",
-    "fqe": "rlhub.training.fqe",
+    "fqe": "rlhub.training.evaluation.fqe",
     "load_policy": "rlhub.training.policy",
     "push": "rlhub.sharing.push",
     "record": "rlhub.recording.wrappers",

@@ -29,7 +29,7 @@ def _environment_and_player(name: str, run: str | None, split: str) -> tuple[Any
         environment = environment_named(name, None)
         env = make_env(environment, split)
         return environment, env, _at_random(env)
-    from rlhub.training.evaluation import player_of  # These need torch.
+    from rlhub.training.evaluation.rollout import player_of  # These need torch.
     from rlhub.training.policy import load_policy
 
     policy = load_policy(run)

@@ -38,5 +38,5 @@ def test_cuda_graphs_give_the_plain_updates(algo, monkeypatch):
         {"steps": 20, "device": "cuda", "eval_episodes": 1},
     )
     captured = rlhub.train(ds, algo, **settings)
-    monkeypatch.setattr("rlhub.training.updater._GRAPH_WARM_UP", 1000)
+    monkeypatch.setattr("rlhub.training.compile._GRAPH_WARM_UP", 1000)
     torch.testing.assert_close(captured.policy.state_dict(), rlhub.train(ds, algo, **settings).policy.state_dict())

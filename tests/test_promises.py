@@ -17,7 +17,7 @@ from rlhub.cli import main
 from rlhub.store.manifest import FORMAT_VERSION
 from rlhub.training.algorithms import ALGORITHMS
 from rlhub.training.config import Schedule, names_of
-from rlhub.training.evaluation import Evaluation
+from rlhub.training.evaluation.rollout import Evaluation
 from rlhub.training.policy import Policy
 from rlhub.training.trainer import Run
 

@@ -14,7 +14,7 @@ from rlhub.errors import UsageError
 def _print_fitted_value(
     policy: Any, dataset: str | None, described: dict[str, Any], settings: dict[str, Any], as_json: bool
 ) -> None:
-    from rlhub.training.fqe import fqe
+    from rlhub.training.evaluation.fqe import fqe
 
     data = loading.load_dataset(dataset) if dataset else loading.find_cached(described["dataset"]["digest"])
     if data is None:
@@ -52,7 +52,7 @@ def eval_(
     **options: Any,
 ) -> None:
     """Evaluate the policy in the folder RUN, by roll-outs or from data alone."""
-    from rlhub.training import evaluation, judge, simulators
+    from rlhub.training.evaluation import early_stopping, rollout, vector_envs
     from rlhub.training.policy import load_policy
     from rlhub.training.runs import RunFolder
 
@@ -64,9 +64,9 @@ def eval_(
     if dataset or steps or assignments:
         raise UsageError("DATASET, --steps and --set belong to --fqe. Add it, or leave them out.")
     env, split = options.pop("env") or described["env"], options.pop("split")
-    splits = [split] if split else simulators.splits_of(simulators.environment_of(env, policy._task.environment))
-    results = {name: evaluation.evaluate(policy, env, split=name, **options) for name in splits}
-    gap = judge.generalisation_gap(results)
+    splits = [split] if split else vector_envs.splits_of(vector_envs.environment_of(env, policy._task.environment))
+    results = {name: rollout.evaluate(policy, env, split=name, **options) for name in splits}
+    gap = early_stopping.generalisation_gap(results)
     if as_json:
         print_json(
             {"evaluations": {name: result.as_json() for name, result in results.items()}, "generalisation_gap": gap}

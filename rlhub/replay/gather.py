@@ -108,7 +108,7 @@ class Gather:
         """The view with the columns that are worked out once for all steps."""
         if _RETURN_TO_GO not in self.keys:
             return self.view
-        from rlhub.values.datasets import episode_returns_to_go
+        from rlhub.values.over_dataset import episode_returns_to_go
 
         column = Column(
             (Leaf(episode_returns_to_go(self.view, self._gamma, dtype)[:, None]),), Layout(self.view.starts)

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, distributed, nn
 
 from rlhub.errors import TrainingError
-from rlhub.training.actions import ActionUnits
 from rlhub.training.adam import Adam
 from rlhub.training.algorithms.base import Algorithm, Batch, Group
 from rlhub.training.config import Config, ValueConfig
+from rlhub.training.networks.action_scaler import ActionUnits
 from rlhub.trees import Key, dotted
 
 _MOST_TERMS = 16

@@ -10,14 +10,14 @@ from rlhub.errors import TrainingError
 from rlhub.progress import logger, progress_bar
 from rlhub.replay.buffer import ReplayBuffer
 from rlhub.timers import Timers
+from rlhub.training.compile import Updater
 from rlhub.training.config import Schedule
-from rlhub.training.evaluation import Evaluation
-from rlhub.training.judge import Judge, generalisation_gap
+from rlhub.training.distributed import Team, caught_signals
+from rlhub.training.evaluation.early_stopping import Judge, generalisation_gap
+from rlhub.training.evaluation.rollout import Evaluation
 from rlhub.training.learner import Learner
 from rlhub.training.policy import Policy
 from rlhub.training.runs import RunFolder
-from rlhub.training.team import Team, caught_signals
-from rlhub.training.updater import Updater
 
 Record = dict[str, Any]
 PHASES = ("sampling", "transfer", "update", "evaluation", "checkpointing")

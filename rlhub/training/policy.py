@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from rlhub.dataset.tensors import checked_device
 from rlhub.episode import ACTION, OBSERVATION
 from rlhub.errors import FormatError, StoreError, UsageError
-from rlhub.training.actions import ActionUnits
-from rlhub.training.actors import Actor
 from rlhub.training.algorithms import algorithm_class
 from rlhub.training.config import Config, build
+from rlhub.training.io_spec import Task
+from rlhub.training.networks.action_scaler import ActionUnits
+from rlhub.training.networks.actors import Actor
 from rlhub.training.runs import RunFolder
-from rlhub.training.task import Task
 from rlhub.trees import Array, Key, as_leaf, dotted, flatten, nest
 
 

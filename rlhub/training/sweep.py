@@ -16,10 +16,10 @@ from rlhub.progress import logger
 from rlhub.threads import cores
 from rlhub.training.algorithms import algorithm_class, algorithm_name
 from rlhub.training.config import Schedule, names_of
-from rlhub.training.plan import make_plan
+from rlhub.training.evaluation.scores import aggregate
+from rlhub.training.io_spec import has_discrete_actions
+from rlhub.training.presets import make_plan
 from rlhub.training.runs import RunFolder
-from rlhub.training.scores import aggregate
-from rlhub.training.task import has_discrete_actions
 from rlhub.training.trainer import train
 from rlhub.workers import locally, on_ray
 

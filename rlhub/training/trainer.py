@@ -16,19 +16,19 @@ from rlhub.progress import logger
 from rlhub.replay.buffer import ReplayBuffer
 from rlhub.samplers import Epochs
 from rlhub.timers import Timers
+from rlhub.training.compile import Updater
 from rlhub.training.config import Schedule
-from rlhub.training.data import training_view
-from rlhub.training.evaluation import Evaluation
-from rlhub.training.judge import Judge, generalisation_gap, usable_splits
+from rlhub.training.distributed import Team, join_team
+from rlhub.training.evaluation.early_stopping import Judge, generalisation_gap, usable_splits
+from rlhub.training.evaluation.rollout import Evaluation
+from rlhub.training.evaluation.vector_envs import EnvLike
+from rlhub.training.io_spec import Task, task_of
 from rlhub.training.learner import Learner
 from rlhub.training.loop import PHASES, Loop, Record
-from rlhub.training.plan import Plan, make_plan
 from rlhub.training.policy import Policy
+from rlhub.training.preprocess import training_view
+from rlhub.training.presets import Plan, make_plan
 from rlhub.training.runs import RunFolder, versions
-from rlhub.training.simulators import EnvLike
-from rlhub.training.task import Task, task_of
-from rlhub.training.team import Team, join_team
-from rlhub.training.updater import Updater
 
 # Compiling takes about a minute, which only a long run wins back.
 _COMPILE_FROM_STEPS = 50_000

@@ -5,7 +5,7 @@ the bootstrap, and `done` stops the recursion, as the last step does. A value th
 next value at a termination, may be NaN.
 """
 
-from rlhub.values.datasets import Estimate, estimate
 from rlhub.values.estimators import gae, n_step, return_to_go, td0, td1, td_lambda
+from rlhub.values.over_dataset import Estimate, estimate
 
 __all__ = ["Estimate", "estimate", "gae", "n_step", "return_to_go", "td0", "td1", "td_lambda"]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from rlhub.errors import UsageError, check_count, check_fraction
-from rlhub.values import scans
+from rlhub.values import torch_scans
 
 _FLAGS = ("terminated", "done")
 
@@ -45,13 +45,13 @@ def _run(name: str, given: dict[str, Any], *settings: float) -> Tensor:
     reward = tensors[0]
     needs_graph = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     if needs_graph or not reward.is_cpu or not reward.numel() or torch.compiler.is_compiling():
-        result: Tensor = getattr(scans, name)(*tensors, *settings)
+        result: Tensor = getattr(torch_scans, name)(*tensors, *settings)
     else:
-        from rlhub.values import loops
+        from rlhub.values import numba_loops
 
         arrays = [np.ascontiguousarray(tensor.numpy(force=True)).reshape(-1, reward.shape[-1]) for tensor in tensors]
         out = np.empty_like(arrays[0])
-        getattr(loops, name)(out, *arrays, *settings)
+        getattr(numba_loops, name)(out, *arrays, *settings)
         result = torch.from_numpy(out.reshape(reward.shape))
     return result if result.dtype == dtype else result.to(dtype)
 
@@ -61,7 +61,7 @@ def td0(*, reward: Any, next_value: Any, terminated: Any, gamma: float, done: An
     (reward, next_value, terminated), dtype = _checked(
         {"reward": reward, "next_value": next_value, "terminated": terminated}
     )
-    result: Tensor = reward + scans.bootstrap(next_value, terminated, check_fraction("gamma", gamma))
+    result: Tensor = reward + torch_scans.bootstrap(next_value, terminated, check_fraction("gamma", gamma))
     return result.to(dtype)
 
 

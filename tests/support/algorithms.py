@@ -7,7 +7,7 @@ import torch
 import rlhub
 from rlhub.training.algorithms import algorithm_class
 from rlhub.training.algorithms.base import Batch
-from rlhub.training.task import task_of
+from rlhub.training.io_spec import task_of
 
 ROWS = 4
 

@@ -5,8 +5,8 @@ import torch
 
 import rlhub
 from rlhub.training.algorithms import algorithm_class
-from rlhub.training.encoders import Encoder
-from rlhub.training.task import task_of
+from rlhub.training.io_spec import task_of
+from rlhub.training.networks.encoders import Encoder
 
 
 def test_the_encoders_have_the_published_sizes(tmp_path):

@@ -28,7 +28,7 @@ def test_torchrun_has_one_writer(store, tmp_path):
 
 RANKS = """
 import signal, sys, torch, rlhub
-from rlhub.training.updater import Updater
+from rlhub.training.compile import Updater
 
 torch.distributed.init_process_group("gloo")
 store, out = sys.argv[1:]

@@ -8,7 +8,7 @@ import rlhub
 from rlhub.errors import SimulatorError, UsageError
 from rlhub.training.algorithms import ALGORITHMS
 from rlhub.training.config import Schedule, build, names_of
-from rlhub.training.plan import preset_for
+from rlhub.training.presets import preset_for
 
 from support.training import TINY, weights
 

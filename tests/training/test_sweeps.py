@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rlhub
-from rlhub.training.scores import aggregate
+from rlhub.training.evaluation.scores import aggregate
 
 from support.processes import ON_RAY, output_of
 from support.training import SHORT

@@ -7,7 +7,7 @@ import torch
 
 import rlhub
 from rlhub.errors import UsageError
-from rlhub.training.updater import has_compiler
+from rlhub.training.compile import has_compiler
 
 from support.procgen import BIGFISH, procgen_archive, procgen_episode
 from support.training import TINY, weights

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import rlhub
+from rlhub.training.compile import Updater, make_update
 from rlhub.training.learner import Learner
-from rlhub.training.updater import Updater, make_update
 
 from support.algorithms import ROWS, Case
 

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from torch import Tensor, nn
 
-from rlhub.training.actors import Actor
-from rlhub.training.encoders import Observation
-from rlhub.training.networks import Network
-from rlhub.training.task import Task
+from rlhub.training.io_spec import Task
+from rlhub.training.networks.actors import Actor
+from rlhub.training.networks.encoders import Observation
+from rlhub.training.networks.mlp import Network
 
 M = TypeVar("M", bound=nn.Module)
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from rlhub.training.actors import Actor
 from rlhub.training.algorithms.base import Algorithm, Batch, Group, Terms
 from rlhub.training.config import Config, Fraction
-from rlhub.training.networks import FanIn, Orthogonal
-from rlhub.training.task import Task
+from rlhub.training.io_spec import Task
+from rlhub.training.networks.actors import Actor
+from rlhub.training.networks.mlp import FanIn, Orthogonal
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from rlhub.training.actors import SquashedGaussian
 from rlhub.training.algorithms.base import Algorithm, Batch, Group, Noise, Terms
 from rlhub.training.config import Count, NotNegative, Positive, Sizes, ValueConfig
-from rlhub.training.networks import Network, Orthogonal
-from rlhub.training.task import Task
+from rlhub.training.io_spec import Task
+from rlhub.training.networks.actors import SquashedGaussian
+from rlhub.training.networks.mlp import Network, Orthogonal
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rlhub.training.actors import Actor
 from rlhub.training.algorithms.base import Algorithm, Batch, Group, Terms
 from rlhub.training.config import Fraction, NotNegative, Positive, ValueConfig
-from rlhub.training.networks import Orthogonal
-from rlhub.training.task import Task
+from rlhub.training.io_spec import Task
+from rlhub.training.networks.actors import Actor
+from rlhub.training.networks.mlp import Orthogonal
 
 
 @dataclass(frozen=True, kw_only=True)

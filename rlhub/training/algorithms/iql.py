@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rlhub.training.actors import Actor, Gaussian
 from rlhub.training.algorithms.base import Algorithm, Batch, Group, Noise, Terms
 from rlhub.training.config import Fraction, NotNegative, Positive, ValueConfig
-from rlhub.training.networks import Network, Orthogonal
-from rlhub.training.task import Task
+from rlhub.training.io_spec import Task
+from rlhub.training.networks.actors import Actor, Gaussian
+from rlhub.training.networks.mlp import Network, Orthogonal
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rlhub.training.actors import Actor
 from rlhub.training.algorithms.base import Algorithm, Batch, Group, Noise, Terms
 from rlhub.training.config import Count, NotNegative, ValueConfig
-from rlhub.training.networks import FanIn, Network
-from rlhub.training.task import Task
+from rlhub.training.io_spec import Task
+from rlhub.training.networks.actors import Actor
+from rlhub.training.networks.mlp import FanIn, Network
 
 
 @dataclass(frozen=True, kw_only=True)

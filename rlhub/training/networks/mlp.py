@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rlhub.training.config import Config
-from rlhub.training.encoders import Encoder, Observation
-from rlhub.training.task import Task
+from rlhub.training.io_spec import Task
+from rlhub.training.networks.encoders import Encoder, Observation
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from rlhub.errors import UsageError
 from rlhub.progress import logger
 from rlhub.training.algorithms.bc import BCConfig
 from rlhub.training.config import Config, ValueConfig
-from rlhub.values.datasets import episode_returns_to_go
+from rlhub.values.over_dataset import episode_returns_to_go
 
 
 def check_rewards(dataset: Dataset, purpose: str) -> None:

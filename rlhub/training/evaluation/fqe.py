@@ -16,17 +16,17 @@ from rlhub.errors import UsageError, unknown_choice
 from rlhub.progress import progress_bar
 from rlhub.replay.buffer import ReplayBuffer
 from rlhub.replay.gather import Gather
-from rlhub.training.actions import ActionUnits
 from rlhub.training.algorithms.base import Algorithm, Batch, Group, Terms
+from rlhub.training.compile import Updater
 from rlhub.training.config import Count, Fraction, Natural, Positive, ValueConfig, build, names_of
-from rlhub.training.data import check_rewards, rescaled
-from rlhub.training.encoders import Observation
-from rlhub.training.evaluation import as_policy
+from rlhub.training.evaluation.rollout import as_policy
+from rlhub.training.io_spec import Task, task_of
 from rlhub.training.learner import Learner
-from rlhub.training.networks import FanIn, Network
+from rlhub.training.networks.action_scaler import ActionUnits
+from rlhub.training.networks.encoders import Observation
+from rlhub.training.networks.mlp import FanIn, Network
 from rlhub.training.policy import Policy
-from rlhub.training.task import Task, task_of
-from rlhub.training.updater import Updater
+from rlhub.training.preprocess import check_rewards, rescaled
 from rlhub.trees import Array, Key, Leaves, dotted, flatten, nest
 
 _CHOICE: Key = ("policy_choice",)

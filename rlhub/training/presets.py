@@ -14,7 +14,7 @@ from rlhub.errors import UsageError, unknown_choice
 from rlhub.training.algorithms import algorithm_class, algorithm_name
 from rlhub.training.algorithms.base import Algorithm
 from rlhub.training.config import Config, Schedule, build, names_of
-from rlhub.training.task import has_discrete_actions
+from rlhub.training.io_spec import has_discrete_actions
 
 _DEFAULT_STEPS = 1_000_000
 

@@ -9,10 +9,10 @@ import numpy as np
 from rlhub.errors import MissingExtraError, SimulatorError, UsageError
 from rlhub.progress import logger
 from rlhub.training.config import Schedule
-from rlhub.training.evaluation import Evaluation, evaluate
+from rlhub.training.evaluation.rollout import Evaluation, evaluate
+from rlhub.training.evaluation.vector_envs import EnvLike, check_fit, environment_of, open_episodes, splits_of
+from rlhub.training.io_spec import Task
 from rlhub.training.policy import Policy
-from rlhub.training.simulators import EnvLike, check_fit, environment_of, open_episodes, splits_of
-from rlhub.training.task import Task
 
 # Apart from the small seeds that data is usually recorded with, and the same for every run.
 _SEED = 1_000_000

@@ -11,7 +11,7 @@ from rlhub.environments import SPLITS, environment_named, make_env, split_settin
 from rlhub.episode import ACTION, OBSERVATION
 from rlhub.errors import SimulatorError, UsageError
 from rlhub.procgen import make_pool
-from rlhub.training.task import Task
+from rlhub.training.io_spec import Task
 from rlhub.trees import Array, Leaves, dotted, flatten
 
 EnvLike = str | Callable[[], Any] | None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from rlhub.training.task import Task
+from rlhub.training.io_spec import Task
 
 # A squashed Gaussian's density is not finite on the bounds themselves.
 _INSIDE = 1 - 1e-5

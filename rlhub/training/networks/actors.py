@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rlhub.training.config import Config
-from rlhub.training.encoders import Observation
-from rlhub.training.networks import FanIn, Network, Orthogonal, Start
-from rlhub.training.task import Task
+from rlhub.training.io_spec import Task
+from rlhub.training.networks.encoders import Observation
+from rlhub.training.networks.mlp import FanIn, Network, Orthogonal, Start
 
 _LOG_SQRT_TAU = 0.5 * math.log(math.tau)
 

@@ -13,8 +13,8 @@ from rlhub.environments import LONGEST_EPISODE, SPLITS, normalized_score
 from rlhub.episode import ACTION, OBSERVATION, take
 from rlhub.errors import UsageError, check_count, unknown_choice
 from rlhub.progress import progress_bar
+from rlhub.training.evaluation.vector_envs import EnvLike, Episodes, check_fit, environment_of, open_episodes
 from rlhub.training.policy import Policy, load_policy
-from rlhub.training.simulators import EnvLike, Episodes, check_fit, environment_of, open_episodes
 from rlhub.trees import Array, Leaves, flatten, nest
 
 

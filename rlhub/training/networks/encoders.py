@@ -10,7 +10,7 @@ from torch.nn import functional
 from rlhub.errors import UsageError
 from rlhub.reading.images import channel_axis
 from rlhub.training.config import Config
-from rlhub.training.task import Field, Task
+from rlhub.training.io_spec import Field, Task
 
 Observation: TypeAlias = Sequence[Tensor]
 """A tensor for each of the task's observation fields."""

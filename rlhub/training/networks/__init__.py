@@ -1,0 +1,1 @@
+"""The networks that algorithms are built from, and the scaling around them."""
