@@ -1,4 +1,7 @@
-"""The one gather: some steps of a view, and the value of any batch key at them."""
+"""The one gather: some steps of a view, and the value of any batch key at them.
+
+It also runs on tensors, over a view on a device. So it calls only `view.xp` and what arrays and tensors share.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, Self, TypeVar
@@ -36,7 +39,7 @@ class Steps:
 
     @staticmethod
     def at(view: View, index: Array) -> "Steps":
-        episode = np.searchsorted(view.starts, index, side="right") - 1
+        episode = view.xp.searchsorted(view.starts, index, side="right") - 1
         return Steps(view, episode, index - view.starts.take(episode))
 
     def moved_to(self, step: Array) -> Self:
@@ -85,7 +88,9 @@ class Steps:
         column = self.view.columns[key]
         rows = self._rows.get(column.layout)
         if rows is None:
-            rows = self._rows[column.layout] = column.layout.first_rows.take(self.episode) + self.step
+            first_rows = column.layout.first_rows
+            rows = self.index if first_rows is self.view.starts else first_rows.take(self.episode) + self.step
+            self._rows[column.layout] = rows
         return column.take(rows if isinstance(ahead, int) and not ahead else rows + ahead, self.episode)
 
     def read(self, key: Key) -> Array:
@@ -95,16 +100,16 @@ class Steps:
                 return self.column(key[1:], 1)
             case ("next", "action", *_):
                 return self.column(key[1:], ~self.last)
-            case ("next", "info", *name):
+            case ("next", "info", *name):  # Only on the host, since the number of last steps depends on the data.
                 values = self.column(key[1:], ~self.last)
                 ended = np.broadcast_to(self.episode, self.step.shape)[self.last]
                 values[self.last] = self.view.episode_columns[*FINAL_INFO, *name].per_episode(ended)
                 return values
             case ("next", "reward" | "terminated" | "truncated" | "done" | "last" | "valid" as signal):
-                signals: Array = getattr(self, signal)
-                return signals[..., None].copy()
+                signals: Array = self.view.xp.copy(getattr(self, signal)[..., None])
+                return signals
             case ("index" | "episode" | "step" as position,):
-                numbers = np.empty(self.step.shape, np.int64)
+                numbers: Array = self.view.xp.empty(self.step.shape, self.view.xp.int64)
                 numbers[...] = getattr(self, position)
                 return numbers
         return self.column(key)

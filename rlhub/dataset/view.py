@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -39,6 +39,8 @@ class View:
     """Set only if this is one whole store, unchanged."""
     starts: Array = field(init=False)
     size: int = field(init=False)
+    xp: ClassVar[Any] = np
+    """The array functions that the gather uses. A copy of the view on a device has torch's, under NumPy's names."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "starts", starts_of(self.lengths))

@@ -1,5 +1,6 @@
 """What a buffer reads for the steps that were drawn: its keys, and which steps may be drawn for them."""
 
+import copy
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -40,7 +41,10 @@ class Gather:
         frame_stack: int,
     ) -> None:
         self.view, self.shape = view, shape
-        self._n_step, self._gamma, self._frame_stack = n_step, gamma, frame_stack
+        self._gamma, self._frame_stack = gamma, frame_stack
+        # No span outlasts its episode, and a device works through every step that one may take.
+        self._n_step = n_step if n_step <= 2 else min(n_step, int(view.lengths.max(initial=2)))
+        self._discounts = float(gamma) ** np.arange(self._n_step + 1)
         self._has_rewards = REWARD in view.columns or isinstance(shape, Goals)
         self.keys = self._choose_keys(keys)
         self._needs_next_action = any(covers(NEXT + ACTION, key) for key in self.keys)
@@ -115,18 +119,26 @@ class Gather:
         )
         return replace(self.view, columns={**self.view.columns, _RETURN_TO_GO: column}, store=None)
 
+    def for_arrays_of(self, xp: Any) -> "Gather":
+        """This gather with its constants on a device, so that reading there copies nothing from the host."""
+        moved = copy.copy(self)
+        moved._discounts = xp.asarray(self._discounts)
+        moved._offsets = [(mask, xp.asarray(offsets), keys) for mask, offsets, keys in self._offsets]
+        return moved
+
     def read(self, drawn: Steps) -> dict[Key, Any]:
+        xp = drawn.view.xp
         values: dict[Key, Any] = {}
         if isinstance(self.shape, Slices):
-            wanted = drawn.step[:, None] + np.arange(self.shape.length)
+            wanted = drawn.step[:, None] + xp.arange(self.shape.length)
             if self.shape.pad:
                 values["mask",] = wanted <= drawn.last_step[:, None]
-                wanted = np.minimum(wanted, drawn.last_step[:, None])
+                wanted = xp.minimum(wanted, drawn.last_step[:, None])
             drawn = drawn.moved_to(wanted)
         places = dict.fromkeys(self.keys, drawn)
         for mask, offsets, keys in self._offsets:
             wanted = drawn.step[:, None] + offsets
-            moved = drawn.moved_to(np.clip(wanted, 0, widened(drawn.last_step, wanted)))
+            moved = drawn.moved_to(xp.minimum(xp.maximum(wanted, 0), widened(drawn.last_step, wanted)))
             places |= dict.fromkeys(keys, moved)
             values[mask] = moved.step == wanted
             if any(covers(NEXT + OBSERVATION, key) for key in keys):
@@ -139,6 +151,7 @@ class Gather:
         return {key: self._read(steps, key, spans) for key, steps in places.items()} | values
 
     def _read(self, steps: Steps, key: Key, spans: dict[Steps, Span]) -> Any:
+        xp = steps.view.xp
         if key in _N_STEP_KEYS or (key[0] == "next" and self._n_step > 1):
             if steps not in spans:
                 spans[steps] = span_of(
@@ -151,18 +164,18 @@ class Gather:
             span = spans[steps]
             match key:
                 case ("steps_to_next_obs",):
-                    return span.taken[..., None].copy()
+                    return xp.copy(span.taken[..., None])
                 case ("next", "discount"):
-                    return np.where(span.end.terminated, 0.0, self._gamma**span.taken)[..., None]
+                    return xp.where(span.end.terminated, 0.0, self._discounts.take(span.taken))[..., None]
                 case ("next", "reward") if span.reward is not None:
                     return span.reward[..., None]
             steps = span.end
         if isinstance(steps, GoalSteps) and key == ("goal_index",):
-            return steps.goal_index.copy()
+            return xp.copy(steps.goal_index)
         if isinstance(steps, GoalSteps) and key[:1] == GOAL:
             steps, key = steps.goal, source_of(key)
         if self._frame_stack > 1 and source_of(key)[:1] == OBSERVATION:
             newest = steps.step[..., None] + (key[:1] == NEXT)
-            stacked = np.maximum(newest + np.arange(1 - self._frame_stack, 1), 0)
+            stacked = xp.maximum(newest + xp.arange(1 - self._frame_stack, 1), 0)
             return steps.moved_to(stacked).column(source_of(key))
         return steps.read(key)

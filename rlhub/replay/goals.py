@@ -1,8 +1,8 @@
 """Goal relabelling: steps whose reward and termination come from a goal."""
 
+import math
+from itertools import accumulate
 from typing import Self
-
-import numpy as np
 
 from rlhub.dataset.steps import Steps, lazy, widened
 from rlhub.samplers import Goals
@@ -27,7 +27,9 @@ class GoalSteps(Steps):
 
     @lazy
     def reward(self) -> Array:
-        return np.where(self.terminated, self._rewards[1], self._rewards[0]).astype(np.float32)
+        xp = self.view.xp
+        reward: Array = xp.astype(xp.where(self.terminated, self._rewards[1], self._rewards[0]), xp.float32)
+        return reward
 
     @lazy
     def goal(self) -> Steps:
@@ -36,18 +38,17 @@ class GoalSteps(Steps):
 
 def with_goals(steps: Steps, goals: Goals, uniform: Array) -> GoalSteps:
     """`uniform` has two numbers for each step: one for the kind of goal, and one for its place."""
-    kind, place = uniform.T
+    xp, kind, place = steps.view.xp, uniform[:, 0], uniform[:, 1]
     remaining = steps.last_step - steps.step
     if goals.geometric is None:
-        ahead = 1 + np.floor(place * remaining)
+        ahead = 1 + xp.floor(place * remaining)
     else:
-        ahead = 1 + np.floor(np.log1p(-place) / np.log(goals.geometric))
-    candidates = (
-        steps.index,
-        steps.index + np.minimum(ahead, remaining).astype(np.int64),
-        steps.index + remaining,
-        (place * steps.view.size).astype(np.int64),
-    )
-    shares = np.cumsum([goals.current, goals.future, goals.final, goals.random])
-    chosen = np.searchsorted(shares / shares[-1], kind, side="right")
-    return GoalSteps(steps, np.choose(chosen, candidates), goals.rewards)
+        ahead = 1 + xp.floor(xp.log1p(-place) / math.log(goals.geometric))
+    future = steps.index + xp.astype(xp.minimum(ahead, remaining), xp.int64)
+    final = steps.index + remaining
+    random = xp.astype(place * steps.view.size, xp.int64)
+    *shares_before, total = accumulate([goals.current, goals.future, goals.final, goals.random])
+    goal_index = steps.index
+    for before, candidate in zip(shares_before, (future, final, random), strict=True):
+        goal_index = xp.where(kind >= before / total, candidate, goal_index)
+    return GoalSteps(steps, goal_index, goals.rewards)
