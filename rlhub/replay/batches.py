@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import copy
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from tensordict import TensorDict
 
 from rlhub.dataset.dataset import Dataset, concat
 from rlhub.dataset.drawable import Drawable
+from rlhub.dataset.steps import Steps
 from rlhub.dataset.tensors import checked_device
 from rlhub.episode import OBSERVATION
 from rlhub.errors import UsageError, check_count, check_fraction
@@ -21,7 +23,7 @@ from rlhub.replay.delivery import Delivery
 from rlhub.replay.gather import Gather, source_of
 from rlhub.replay.goals import with_goals
 from rlhub.replay.order import GOALS, SHIFTS, Order, Run, Shard
-from rlhub.replay.transforms import moments
+from rlhub.replay.transforms import Finish, moments
 from rlhub.samplers import Epochs, Goals, Prioritized, Sampler, Shape, Slices
 from rlhub.trees import Array, Key, KeyLike
 
@@ -56,7 +58,17 @@ class Settings:
 class Gathered:
     run: Run
     values: dict[Key, Any]
-    shifts: dict[Key, Array]
+    shifts: Array | None
+
+
+def read_drawn(gather: Gather, steps: Steps, draws: Mapping[str, Any]) -> dict[Key, Any]:
+    """The values at the steps that `Batches.draw` chose, on the host or on a device."""
+    if isinstance(gather.shape, Goals):
+        steps = with_goals(steps, gather.shape, draws["goals"])
+    values = gather.read(steps)
+    if "weights" in draws:
+        values["priority_weight",] = steps.view.xp.copy(draws["weights"])
+    return values
 
 
 class Batches:
@@ -68,7 +80,7 @@ class Batches:
         check_count("seed", settings.seed, least=0)
         self.dataset = concat(settings.datasets)
         self.shape = sampler.over if isinstance(sampler, Epochs | Prioritized) else sampler
-        self._gather = Gather(
+        self.reader = Gather(
             self.dataset._view,
             self.shape if isinstance(self.shape, Shape) else None,
             settings.keys,
@@ -76,29 +88,32 @@ class Batches:
             gamma=check_fraction("gamma", settings.gamma),
             frame_stack=check_count("frame_stack", settings.frame_stack),
         )
-        counts = self._gather.drawable_counts()
+        counts = self.reader.drawable_counts()
         self._sizes, self._shares = self._sources(counts)
-        self._frames = self._frames_to_shift()
+        frames = self._frames_to_shift()
         device = checked_device(settings.device)
-        normalized = moments(self.dataset, settings.normalize)
-        self._delivery = Delivery(device, settings.dtype, normalized, self._frames, settings.random_shift)
+        self.finish = Finish(settings.dtype, moments(self.dataset, settings.normalize), frames, settings.random_shift)
+        self._delivery = Delivery(device, self.finish)
 
-        view = self._gather.readable_view(np.float32 if settings.dtype == torch.float32 else np.float64)
-        read = [key for key in dict.fromkeys(map(source_of, self._gather.keys)) if key in view.columns]
+        self.view = view = self.reader.readable_view(np.float32 if settings.dtype == torch.float32 else np.float64)
+        read = [key for key in dict.fromkeys(map(source_of, self.reader.keys)) if key in view.columns]
         resident = device and placement.on_device(view, read, device, settings.dtype)
         self.needs_prefetch = self._delivery.is_remote and not resident
         self.drawable = Drawable(resident or placement.on_host(view, read), counts)
 
-        self.priorities: list[Priorities] = []
-        fitting = _RUN_BYTES // (self._gather.bytes_per_draw() * settings.batch_size)
-        self.run_batches = min(max(fitting, 1), _RUN_BATCHES)
-        if isinstance(sampler, Prioritized):
-            from rlhub.replay import priorities
+        self.priorities = self._new_priorities()
+        fitting = _RUN_BYTES // (self.reader.bytes_per_draw() * settings.batch_size)
+        # With priorities, the next batch depends on the update after this one.
+        self.run_batches = 1 if self.priorities else min(max(fitting, 1), _RUN_BATCHES)
 
-            initial = (1 + sampler.epsilon) ** sampler.alpha
-            self.priorities = [priorities.Priorities(size, initial) for size in self._sizes]
-            self._drawable_numbers = priorities.drawable_numbers
-            self.run_batches = 1  # The next batch depends on the update after this one.
+    def _new_priorities(self) -> list[Priorities]:
+        sampler = self.settings.sampler
+        if not isinstance(sampler, Prioritized):
+            return []
+        from rlhub.replay import priorities
+
+        self._drawable_numbers = priorities.drawable_numbers
+        return [priorities.Priorities(size, (1 + sampler.epsilon) ** sampler.alpha) for size in self._sizes]
 
     def _sources(self, counts: Array) -> tuple[list[int], list[float]]:
         """How many steps can be drawn from each source, and its share of the rows."""
@@ -128,7 +143,7 @@ class Batches:
         if not check_count("random_shift", self.settings.random_shift, least=0):
             return {}
         columns = self.dataset._view.columns
-        observed = {key: columns[source_of(key)] for key in self._gather.keys if source_of(key)[:1] == OBSERVATION}
+        observed = {key: columns[source_of(key)] for key in self.reader.keys if source_of(key)[:1] == OBSERVATION}
         frames = {key: col.row_shape for key, col in observed.items() if is_image(col.dtype, col.row_shape, least=4)}
         if not frames:
             raise UsageError("random_shift moves frames, and the batch has no uint8 images. Leave it at 0.")
@@ -136,6 +151,13 @@ class Batches:
 
     def reseed(self, seed: int) -> None:
         self.settings = replace(self.settings, seed=seed)
+
+    def with_seed(self, seed: int) -> Batches:
+        """The batches of another seed. They share every table with these, except for the priorities."""
+        other = copy.copy(self)
+        other.reseed(check_count("seed", seed, least=0))
+        other.priorities = other._new_priorities()
+        return other
 
     def order(self, shard: Shard) -> Order:
         settings = self.settings
@@ -149,21 +171,24 @@ class Batches:
             priorities=self.priorities,
         )
 
+    def draw(self, order: Order, run: Run) -> dict[str, Array]:
+        """All that is random in a run, with a row for each of its rows."""
+        numbers, importance = order.choose(run)
+        draws = {"numbers": numbers}
+        if importance is not None:
+            draws["weights"] = importance
+        if isinstance(self.shape, Goals):
+            draws["goals"] = order.randomness(GOALS, run, 2)
+        if self.finish.frames:
+            uniform = np.stack([order.randomness(SHIFTS, run, 2, part) for part in range(len(self.finish.frames))], 1)
+            draws["shifts"] = (uniform * (2 * self.settings.random_shift + 1)).astype(np.int64)
+        return draws
+
     def gather(self, order: Order, run: Run) -> Gathered:
         """The work on the host, which may run on a background thread."""
-        numbers, importance = order.choose(run)
-        steps = self.drawable.steps(numbers)
-        if isinstance(self.shape, Goals):
-            steps = with_goals(steps, self.shape, order.randomness(GOALS, run, 2))
-        values = self._gather.read(steps)
-        if importance is not None:
-            values["priority_weight",] = importance
-        places = 2 * self.settings.random_shift + 1
-        shifts = {
-            key: (order.randomness(SHIFTS, run, 2, part) * places).astype(np.int64)
-            for part, key in enumerate(self._frames)
-        }
-        return Gathered(run, self._delivery.stage(values), shifts)
+        draws = self.draw(order, run)
+        values = read_drawn(self.reader, self.drawable.steps(draws["numbers"]), draws)
+        return Gathered(run, self._delivery.stage(values), draws.get("shifts"))
 
     def deliver(self, gathered: Gathered) -> list[TensorDict]:
         run, window = gathered.run, (self.shape.length,) if isinstance(self.shape, Slices) else ()

@@ -23,7 +23,7 @@ from rlhub.replay.order import Shard
 from rlhub.replay.workers import Passes, pass_batches_through, rank_shard, worker_shard
 from rlhub.samplers import Sampler, Slices, Uniform
 from rlhub.timers import Timers
-from rlhub.trees import KeyLike, as_leaf, key_list
+from rlhub.trees import Array, KeyLike, as_leaf, key_list
 
 # An endless sampler's passes in a DataLoader start this many batches apart, so that they never overlap.
 _PASS_BATCHES = 1 << 28
@@ -89,17 +89,25 @@ class ReplayBuffer(IterableDataset[TensorDict]):
             device=device,
             seed=seed,
         )
-        self._start(settings, rank_shard(rank, world_size), check_count("prefetch", prefetch, least=0), Passes())
+        shard, prefetch = rank_shard(rank, world_size), check_count("prefetch", prefetch, least=0)
+        self._start(Batches(settings), shard, prefetch)
         self._timers = timers
 
-    def _start(self, settings: Settings, shard: Shard, prefetch: int, passes: Passes) -> None:
-        self._batches, self._rank, self._prefetch, self._passes = Batches(settings), shard, prefetch, passes
+    def _start(self, batches: Batches, shard: Shard, prefetch: int) -> None:
+        self._batches, self._rank, self._prefetch, self._passes = batches, shard, prefetch, Passes()
         self._timers = None
         self._position = 0
         self._first_pass: int | None = None
         """In a worker, the epoch that the buffer was in when it left the parent."""
         self._forget(shard)
         _LIVE.add(self)
+
+    def _with_seed(self, seed: int) -> "ReplayBuffer":
+        """A buffer at the start of another seed's order. It shares this one's tables, but not its priorities."""
+        other = object.__new__(type(self))
+        other._start(self._batches.with_seed(seed), self._rank, self._prefetch)
+        other._timers = self._timers
+        return other
 
     def _forget(self, shard: Shard) -> None:
         """Drop all that was made ahead. A thread that is still at work keeps the old order to itself."""
@@ -150,6 +158,25 @@ class ReplayBuffer(IterableDataset[TensorDict]):
         except BaseException:  # After Ctrl-C too, the next call must give the batch that this one did not.
             self._forget(order.shard)
             raise
+
+    def _draw(self, count: int) -> dict[str, Array]:
+        """Pass over the next `count` batches, and give only what is random in them."""
+        check_count("count", count)
+        if self._first_pass is None:
+            self._begin_pass_if_worker()
+        if self._order.has_short_batches:
+            raise UsageError("Batches that are drawn together must all have one size. Use Epochs(drop_last=True).")
+        if self._ahead:
+            self._forget(self._order.shard)
+        batches, position, end = self._batches, self._position, self._position + count
+        pieces = []
+        while position < end:
+            run = self._order.run(position, 1 if batches.priorities else end - position)
+            pieces.append(batches.draw(self._order, run))
+            position += run.batches
+        joined = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+        self._ready, self._position = [], end
+        return {name: rows.reshape(count, -1, *rows.shape[1:]) for name, rows in joined.items()}
 
     def _begin_pass_if_worker(self) -> None:
         if (shard := worker_shard(self._rank)) is None:
@@ -236,7 +263,7 @@ class ReplayBuffer(IterableDataset[TensorDict]):
 
     def __setstate__(self, pickled: tuple[Any, ...]) -> None:
         settings, rank, prefetch, passes, state = pickled
-        self._start(settings, rank, prefetch, Passes())
+        self._start(Batches(settings), rank, prefetch)
         self.load_state_dict(state)
         self._passes = passes  # Only now, since loading a state clears the count that other workers share.
 

@@ -1,6 +1,5 @@
 """From gathered arrays to batches: the move to the device, casts, transforms, and the TensorDicts."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +7,9 @@ import torch
 from tensordict import TensorDict
 
 from rlhub.dataset.tensors import as_tensor
-from rlhub.errors import UsageError
 from rlhub.replay.gather import source_of
 from rlhub.replay.placement import DeviceRows
-from rlhub.replay.transforms import Moments, shifted
+from rlhub.replay.transforms import Finish
 from rlhub.trees import Array, Key, nest
 
 
@@ -26,19 +24,8 @@ def _assemble(tree: dict[str, Any], tensors: dict[Key, Any], size: torch.Size, d
 
 
 class Delivery:
-    def __init__(
-        self,
-        device: torch.device | None,
-        dtype: torch.dtype | None,
-        moments: Mapping[Key, Moments],
-        frames: Mapping[Key, Sequence[int]],
-        random_shift: int,
-    ) -> None:
-        """`frames` has the row shape of each key to shift."""
-        if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
-            raise UsageError(f"dtype is what floats are cast to, such as torch.float32, or None; not {dtype!r}.")
-        self._device, self._dtype, self._frames, self._random_shift = device, dtype, frames, random_shift
-        self._moments, self._placed_moments = moments, dict[tuple[Key, torch.dtype], Moments]()
+    def __init__(self, device: torch.device | None, finish: Finish) -> None:
+        self._device, self._dtype, self._finish = device, finish.dtype, finish
         self.is_remote = device is not None and device.type != "cpu"
         self._is_cuda = device is not None and device.type == "cuda"
         self._tree: dict[str, Any] = {}
@@ -47,14 +34,14 @@ class Delivery:
         """Sort the keys by the work that they need. Every run has the same keys and dtypes as the first."""
         arrays = {key: array for key, array in values.items() if isinstance(array, np.ndarray)}
         floats = [key for key, array in arrays.items() if array.dtype.kind == "f"]
-        normalized = [key for key in values if source_of(key) in self._moments]
+        normalized = [key for key in values if source_of(key) in self._finish.moments]
         self._texts = [key for key, array in arrays.items() if array.dtype.hasobject]
         # What is to be normalised keeps its precision until then, where the device has float64.
         precise = normalized if self._device is None or self._device.type != "mps" else []
         early = [key for key in floats if self._dtype == torch.float32 and key not in precise]
         self._cast_early = [key for key in early if arrays[key].dtype != np.float32]
         cast_late = [key for key in floats if self._dtype and key not in early]
-        changed = {*normalized, *cast_late, *self._frames, *(values.keys() - arrays.keys())}
+        changed = {*normalized, *cast_late, *self._finish.frames, *(values.keys() - arrays.keys())}
         self._in_torch = [key for key in values if key in changed or (self.is_remote and key not in self._texts)]
         self._pinned = [key for key in arrays if self._is_cuda and key not in self._texts]
         self._tree = nest({key: key for key in values})
@@ -69,14 +56,13 @@ class Delivery:
             values[key] = torch.from_numpy(values[key]).pin_memory()
         return values
 
-    def batches(
-        self, values: dict[Key, Any], shifts: Mapping[Key, Array], count: int, size: torch.Size
-    ) -> list[TensorDict]:
+    def batches(self, values: dict[Key, Any], shifts: Array | None, count: int, size: torch.Size) -> list[TensorDict]:
         """Split staged values, whose first axis runs over `count` batches of `size`."""
         tensors: dict[Key, Any] = {}
+        placed_shifts = None if shifts is None else self._to_device(shifts)
         for key in self._in_torch:
             # Unlike views, these do not share a version counter, so editing one never upsets another's autograd.
-            tensors[key] = self._finish(key, values.pop(key), shifts).unsafe_chunk(count)
+            tensors[key] = self._finish(key, self._to_device(values.pop(key)), placed_shifts).unsafe_chunk(count)
         for key in self._texts:
             tensors[key] = [as_tensor(part, len(size)) for part in np.split(values.pop(key), count)]
         for key, array in values.items():
@@ -85,27 +71,10 @@ class Delivery:
             tensors[key] = map(torch.from_numpy, parts)
         return _assemble(self._tree, tensors, size, self._device)
 
-    def _to_device(self, values: Array | torch.Tensor) -> torch.Tensor:
+    def _to_device(self, values: Array | torch.Tensor | DeviceRows) -> torch.Tensor:
+        if isinstance(values, DeviceRows):
+            return values.table[self._to_device(values.rows)]
         tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
         if not self._is_cuda:
             return tensor.to(self._device)
         return tensor.pin_memory().to(self._device, non_blocking=True)
-
-    def _finish(self, key: Key, values: Any, shifts: Mapping[Key, Array]) -> torch.Tensor:
-        source = source_of(key)
-        tensor = (
-            values.table[self._to_device(values.rows)] if isinstance(values, DeviceRows) else self._to_device(values)
-        )
-        if source in self._moments:
-            mean, deviation = self._moments_like(source, tensor)
-            tensor = ((tensor - mean) / deviation).to(self._dtype or tensor.dtype)
-        if key in shifts:
-            tensor = shifted(tensor, self._frames[key], self._to_device(shifts[key]), self._random_shift)
-        return tensor.to(self._dtype) if self._dtype and tensor.is_floating_point() else tensor
-
-    def _moments_like(self, key: Key, tensor: torch.Tensor) -> Moments:
-        dtype = torch.promote_types(tensor.dtype, torch.float32)
-        if (key, dtype) not in self._placed_moments:
-            mean, deviation = (moment.to(dtype).to(tensor.device) for moment in self._moments[key])
-            self._placed_moments[key, dtype] = mean, deviation
-        return self._placed_moments[key, dtype]

@@ -125,6 +125,7 @@ class Order:
         self._streams: dict[tuple[int, int], Stream] = {}
         self._shuffles: list[_Shuffles] = []
         self.epoch_batches: int | None = None
+        self.has_short_batches = False
         if isinstance(sampler, Epochs):
             # Every shard gets the same number of batches, or ranks would wait for each other for ever.
             least = sum(sizes) // shard.count
@@ -136,6 +137,7 @@ class Order:
                 )
             own = len(range(shard.number, sum(sizes), shard.count))
             self._epoch_rows = min(own, self.epoch_batches * batch_size)
+            self.has_short_batches = self._epoch_rows % batch_size != 0
             most = self._epoch_rows if len(sizes) == 1 else None
             self._shuffles = [_Shuffles(size, seed, source, shard, most) for source, size in enumerate(sizes)]
 

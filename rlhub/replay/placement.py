@@ -1,6 +1,5 @@
 """Where a buffer's bulky columns are read from and into: recycled host memory, or a device's own."""
 
-import math
 import warnings
 import weakref
 from collections import deque
@@ -11,11 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlhub.dataset.columns import Column, Layout
-from rlhub.dataset.steps import Steps, scan
+from rlhub.dataset.columns import Column
 from rlhub.dataset.view import View
 from rlhub.episode import ACTION, OBSERVATION
-from rlhub.replay import readahead
+from rlhub.replay import readahead, tables
 from rlhub.store.reader import WIDE_ROW_BYTES, BlobLeaf, Leaf
 from rlhub.trees import Array, Key, aligned_bytes
 
@@ -36,7 +34,10 @@ class _Recycler:
     def lease(self, size: int) -> Array:
         if size < 1 << 17:  # The allocator keeps such blocks at hand by itself.
             return np.empty(size, np.uint8)
-        memory = self._free.pop() if self._free else None
+        try:
+            memory = self._free.pop()
+        except IndexError:  # Asking first would not do, since buffers that share a column each have a thread.
+            memory = None
         if memory is None or not size <= len(memory) <= 2 * size:
             memory = aligned_bytes(size)
         # Every view of this array keeps it alive, because its own base is no array.
@@ -126,28 +127,15 @@ def free_bytes(device: torch.device) -> int:
 
 def on_device(view: View, keys: Iterable[Key], device: torch.device, dtype: torch.dtype | None) -> View | None:
     """The view with its observations and actions copied to the device, if they take half its room at most."""
-    # torch cannot index text, nor unsigned integers wider than a byte.
-    numeric = [key for key in keys if view.columns[key].dtype.kind in "bif" or view.columns[key].dtype == np.uint8]
-    resident = [key for key in numeric if key[:1] in (OBSERVATION, ACTION)]
-    episodes = np.arange(len(view.lengths))
-    rows = view.size + len(episodes)
-    if not 0 < 2 * rows * sum(view.columns[key].row_bytes for key in resident) <= free_bytes(device):
+    resident = [key for key in keys if key[:1] in (OBSERVATION, ACTION) and tables.can_index(view.columns[key])]
+    needed = sum(tables.row_count(view, key) * view.columns[key].row_bytes for key in resident)
+    if not 0 < 2 * needed <= free_bytes(device):
         return None
-    layout, columns = Layout(view.starts + episodes), dict(view.columns)
+    layouts, columns = tables.layouts(view, resident), dict(view.columns)
     for key in resident:
-        stored = torch.from_numpy(np.empty(0, view.columns[key].dtype)).dtype
+        stored = tables.torch_dtype(view.columns[key])
         # Apple's GPUs have no float64.
         kept = dtype if device.type == "mps" and stored == torch.float64 and dtype else stored
-        table = torch.zeros((rows, *view.columns[key].row_shape), dtype=kept, device=device)
-        finals = _final_rows(view, key) if key[:1] == OBSERVATION else ()
-        for source in (scan(view, [key]), finals):
-            for steps in source:
-                place = torch.from_numpy(steps.index + steps.episode).to(device)
-                table[place] = torch.from_numpy(steps.column(key)).to(kept).to(device)
-        columns[key] = Column((_DeviceLeaf(table, view.columns[key].leaves[0]),), layout)
+        leaf = _DeviceLeaf(tables.copied(view, key, kept, device), view.columns[key].leaves[0])
+        columns[key] = Column((leaf,), layouts[key])
     return replace(view, columns=columns, store=None)
-
-
-def _final_rows(view: View, key: Key) -> Iterable[Steps]:
-    runs = math.ceil(len(view.lengths) * view.columns[key].row_bytes / (16 << 20))
-    return (Steps(view, part, view.lengths[part]) for part in np.array_split(np.arange(len(view.lengths)), runs or 1))

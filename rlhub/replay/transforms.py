@@ -1,8 +1,7 @@
 """Normalisation and random shifts. They run on tensors, after the move to the device."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
 import torch
 
 from rlhub.dataset.dataset import Dataset
@@ -10,6 +9,7 @@ from rlhub.dataset.view import match_keys
 from rlhub.episode import OBSERVATION
 from rlhub.errors import UsageError
 from rlhub.reading.images import channel_axis
+from rlhub.replay.gather import source_of
 from rlhub.trees import Key, KeyLike, dotted, key_list
 
 Moments = tuple[torch.Tensor, torch.Tensor]
@@ -53,4 +53,38 @@ def shifted(frames: torch.Tensor, row_shape: Sequence[int], shifts: torch.Tensor
 
 
 def _resized(shape: Sequence[int], axis: int, size: int) -> list[int]:
-    return np.where(np.arange(len(shape)) == axis, size, shape).tolist()  # type: ignore[no-any-return]
+    return [size if number == axis else own for number, own in enumerate(shape)]
+
+
+class Finish:
+    """The last steps for each key of a batch: normalisation, the random shift, and the cast."""
+
+    def __init__(
+        self,
+        dtype: torch.dtype | None,
+        moments: Mapping[Key, Moments],
+        frames: Mapping[Key, Sequence[int]],
+        random_shift: int,
+    ) -> None:
+        """`frames` has the row shape of each key to shift."""
+        if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
+            raise UsageError(f"dtype is what floats are cast to, such as torch.float32, or None; not {dtype!r}.")
+        self.dtype, self.moments, self.frames, self._random_shift = dtype, moments, frames, random_shift
+        self._placed: dict[tuple[Key, torch.dtype, torch.device], Moments] = {}
+
+    def __call__(self, key: Key, tensor: torch.Tensor, shifts: torch.Tensor | None) -> torch.Tensor:
+        """`shifts` has a pair for each row and each key in `frames`."""
+        if (source := source_of(key)) in self.moments:
+            centre, scale = self.moments_like(source, tensor)
+            tensor = ((tensor - centre) / scale).to(self.dtype or tensor.dtype)
+        if shifts is not None and key in self.frames:
+            tensor = shifted(tensor, self.frames[key], shifts[:, list(self.frames).index(key)], self._random_shift)
+        return tensor.to(self.dtype) if self.dtype and tensor.is_floating_point() else tensor
+
+    def moments_like(self, key: Key, tensor: torch.Tensor) -> Moments:
+        """A column's moments on the tensor's device. Only the first call copies them."""
+        dtype = torch.promote_types(tensor.dtype, torch.float32)
+        if (key, dtype, tensor.device) not in self._placed:
+            centre, scale = (moment.to(dtype).to(tensor.device) for moment in self.moments[key])
+            self._placed[key, dtype, tensor.device] = centre, scale
+        return self._placed[key, dtype, tensor.device]
