@@ -1,19 +1,28 @@
-"""Mean, standard deviation, minimum and maximum of a column, in one pass and bounded memory."""
+"""Mean, standard deviation, minimum and maximum of a column, and its quantiles, in bounded memory."""
+
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from rlhub.dataset.steps import scan
+from rlhub.dataset.steps import Steps, scan
 from rlhub.dataset.view import View
 from rlhub.errors import UsageError
 from rlhub.trees import Array, Key
 
 _VALUES_AT_ONCE = 1 << 20
+_QUANTILE_VALUES = 1 << 23
+_QUANTILE_STEPS = 1_000, 1_000_000
+
+
+def _check_has_steps(view: View) -> None:
+    if not view.size:
+        raise UsageError("The view has no steps, so it has no statistics. Select at least one episode.")
 
 
 def column_statistics(view: View, key: Key) -> dict[str, Array]:
     """Over the view's steps, in float64. The deviation is the population's."""
-    if not view.size:
-        raise UsageError("The view has no steps, so it has no statistics. Select at least one episode.")
+    _check_has_steps(view)
     shape = view.columns[key].row_shape
     count, mean, squares = 0, np.zeros(shape), np.zeros(shape)
     low, high = np.full(shape, np.inf), np.full(shape, -np.inf)
@@ -29,3 +38,16 @@ def column_statistics(view: View, key: Key) -> dict[str, Array]:
         mean, count = mean + shift * len(values) / total, total
     found = {"mean": mean, "std": np.sqrt(squares / count), "min": low, "max": high}
     return {name: np.asarray(value) for name, value in found.items()}
+
+
+def column_quantiles(view: View, key: Key, levels: Sequence[float]) -> Array:
+    """A row for each level, in float64. A column that is too large to hold is judged by a fixed random sample."""
+    _check_has_steps(view)
+    count = int(np.clip(_QUANTILE_VALUES // max(1, math.prod(view.columns[key].row_shape)), *_QUANTILE_STEPS))
+    index = (
+        np.arange(view.size)
+        if view.size <= count
+        else np.sort(np.random.default_rng(0).integers(view.size, size=count))
+    )
+    values = Steps.at(view, index).column(key).astype(np.float64, copy=False)
+    return np.asarray(np.quantile(values, levels, axis=0, overwrite_input=True))

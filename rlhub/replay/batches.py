@@ -22,9 +22,10 @@ from rlhub.replay import placement
 from rlhub.replay.delivery import Delivery
 from rlhub.replay.gather import Gather, source_of
 from rlhub.replay.goals import with_goals
+from rlhub.replay.normalization import Rule, moments
 from rlhub.replay.order import GOALS, SHIFTS, Order, Run, Shard
-from rlhub.replay.transforms import Finish, moments
-from rlhub.samplers import Epochs, Goals, Prioritized, Sampler, Shape, Slices
+from rlhub.replay.transforms import Finish, Transform
+from rlhub.samplers import Goals, Prioritized, Sampler, Slices, Weighted, check_sampler
 from rlhub.trees import Array, Key, KeyLike
 
 if TYPE_CHECKING:
@@ -47,8 +48,9 @@ class Settings:
     n_step: int
     gamma: float
     frame_stack: int
-    normalize: bool | Iterable[KeyLike]
+    normalize: Sequence[Rule]
     random_shift: int
+    transform: Transform | None
     dtype: torch.dtype | None
     device: str | torch.device | None
     seed: int
@@ -74,15 +76,16 @@ def read_drawn(gather: Gather, steps: Steps, draws: Mapping[str, Any]) -> dict[K
 class Batches:
     def __init__(self, settings: Settings) -> None:
         self.settings, sampler = settings, settings.sampler
-        if not isinstance(sampler, Sampler):
-            raise UsageError(f"sampler takes one of rlhub.samplers, such as Slices(32), not {sampler!r}.")
+        check_sampler(sampler)
+        if settings.transform is not None and not callable(settings.transform):
+            raise UsageError(f"transform takes one function from a batch to a batch, not {settings.transform!r:.60}.")
         check_count("batch_size", settings.batch_size)
         check_count("seed", settings.seed, least=0)
         self.dataset = concat(settings.datasets)
-        self.shape = sampler.over if isinstance(sampler, Epochs | Prioritized) else sampler
+        self.shape = sampler.layout
         self.reader = Gather(
             self.dataset._view,
-            self.shape if isinstance(self.shape, Shape) else None,
+            self.shape,
             settings.keys,
             n_step=check_count("n_step", settings.n_step),
             gamma=check_fraction("gamma", settings.gamma),
@@ -101,6 +104,11 @@ class Batches:
         self.needs_prefetch = self._delivery.is_remote and not resident
         self.drawable = Drawable(resident or placement.on_host(view, read), counts)
 
+        self._weight_trees: list[Priorities] = []
+        if isinstance(sampler, Weighted):
+            from rlhub.replay.weighting import weight_trees
+
+            self._weight_trees = weight_trees(sampler, self.dataset, self.drawable, self._sizes)
         self.priorities = self._new_priorities()
         fitting = _RUN_BYTES // (self.reader.bytes_per_draw() * settings.batch_size)
         # With priorities, the next batch depends on the update after this one.
@@ -168,7 +176,7 @@ class Batches:
             batch_size=settings.batch_size,
             seed=settings.seed,
             shard=shard,
-            priorities=self.priorities,
+            trees=self.priorities or self._weight_trees,
         )
 
     def draw(self, order: Order, run: Run) -> dict[str, Array]:

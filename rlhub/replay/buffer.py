@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import sys
 import weakref
 from collections import deque
@@ -19,7 +20,9 @@ from rlhub.dataset.arguments import positions
 from rlhub.dataset.dataset import Dataset
 from rlhub.errors import UsageError, check_count
 from rlhub.replay.batches import Batches, Gathered, Settings
+from rlhub.replay.normalization import Normalize, rules_of
 from rlhub.replay.order import Shard
+from rlhub.replay.transforms import Transform, transformed
 from rlhub.replay.workers import Passes, pass_batches_through, rank_shard, worker_shard
 from rlhub.samplers import Sampler, Slices, Uniform
 from rlhub.timers import Timers
@@ -34,15 +37,18 @@ class ReplayBuffer(IterableDataset[TensorDict]):
 
     Args:
         dataset: A dataset, or a list of them to mix. `index` then counts through their concatenation.
-        sampler: One of `rlhub.samplers`. By default, uniform.
+        sampler: One of `rlhub.samplers`, or your own subclass of its `Weighted`. By default, uniform.
         keys: The keys to read, with dots for nesting. Beyond the usual ones there are `episode`, `step`, `info`,
             `return_to_go`, `next.action`, `next.last`, `next.valid` and `next.discount`.
         n_step: Make `next.*` describe the step up to this many ahead.
         gamma: The discount for `n_step` and `return_to_go`.
         frame_stack: Give each observation with those before it, oldest first, on a new axis.
         weights: Each listed dataset's share of the rows. By default, its share of the steps.
-        normalize: Standardise float observations, or the named fields, by the dataset's statistics.
+        normalize: Standardise float observations, or the named fields, by the dataset's statistics. A dict gives
+            each field a method ("standard", "minmax" or "quantile"), another dataset whose statistics to use, or
+            both as a pair. Any of these three alone applies to the observations.
         random_shift: Move frames by up to this many pixels each way.
+        transform: A function that gets each batch after all else, and returns the batch to hand out.
         dtype: What floats are cast to. None keeps the stored dtypes.
         device: Where batches arrive. The data stays there if it fits, and is prefetched otherwise.
         prefetch: Gather at least this many batches ahead, on a thread.
@@ -61,8 +67,9 @@ class ReplayBuffer(IterableDataset[TensorDict]):
         gamma: float = 0.99,
         frame_stack: int = 1,
         weights: Sequence[float] | None = None,
-        normalize: bool | Iterable[KeyLike] = False,
+        normalize: Normalize = False,
         random_shift: int = 0,
+        transform: Transform | None = None,
         dtype: torch.dtype | None = torch.float32,
         device: str | torch.device | None = None,
         prefetch: int = 0,
@@ -83,8 +90,9 @@ class ReplayBuffer(IterableDataset[TensorDict]):
             n_step=n_step,
             gamma=gamma,
             frame_stack=frame_stack,
-            normalize=normalize if isinstance(normalize, bool) else key_list(normalize),
+            normalize=rules_of(normalize, datasets[0]),  # type: ignore[arg-type]
             random_shift=random_shift,
+            transform=transform,
             dtype=dtype,
             device=device,
             seed=seed,
@@ -134,7 +142,8 @@ class ReplayBuffer(IterableDataset[TensorDict]):
         if not self._ready:
             self._refill()
         self._position += 1
-        return self._ready.pop()
+        transform = self._batches.settings.transform
+        return self._ready.pop() if transform is None else transformed(self._ready.pop(), transform)
 
     def _refill(self) -> None:
         if self._first_pass is None:
@@ -229,7 +238,8 @@ class ReplayBuffer(IterableDataset[TensorDict]):
         settings = self._batches.settings
         return {
             "dataset": self.dataset.digest,
-            "sampler": repr(settings.sampler),
+            # A user's sampler may hold a function or an object, whose address differs in the next process.
+            "sampler": re.sub(r" at 0x[0-9a-fA-F]+", "", repr(settings.sampler)),
             "batch_size": int(settings.batch_size),
             "weights": settings.weights and [float(weight) for weight in settings.weights],
             "drawable": len(self),

@@ -107,7 +107,10 @@ class _Shuffles:
 
 
 class Order:
-    """`sizes` counts the drawable steps of each source, and `shares` says how the rows are dealt among them."""
+    """`sizes` counts the drawable steps of each source, and `shares` says how the rows are dealt among them.
+
+    With a sampler that draws by priority or by weight, `trees` has a sum tree for each source.
+    """
 
     def __init__(
         self,
@@ -118,9 +121,9 @@ class Order:
         batch_size: int,
         seed: int,
         shard: Shard,
-        priorities: Sequence[Priorities] = (),
+        trees: Sequence[Priorities] = (),
     ) -> None:
-        self._sampler, self._sizes, self._shares, self._priorities = sampler, sizes, shares, priorities
+        self._sampler, self._sizes, self._shares, self._trees = sampler, sizes, shares, trees
         self._batch_size, self._seed, self.shard = batch_size, seed, shard
         self._streams: dict[tuple[int, int], Stream] = {}
         self._shuffles: list[_Shuffles] = []
@@ -173,7 +176,7 @@ class Order:
             numbers[rows[taken]] = chosen + sum(self._sizes[:source])
             weights[rows[taken]] = 1 if importance is None else importance
             rows, first = rows[~taken], first - int(quota[0])
-        return numbers, weights if self._priorities else None
+        return numbers, weights if isinstance(self._sampler, Prioritized) else None
 
     def _choose_in(self, source: int, first: int, count: int, position: int) -> tuple[Array, Array | None]:
         if self._shuffles:
@@ -181,6 +184,8 @@ class Order:
         uniform = self._stream(_CHOICE, source).read(first, count)
         if isinstance(self._sampler, Prioritized):
             beta, batches = self._sampler.beta, self._sampler.anneal_batches
-            return self._priorities[source].draw(uniform, beta + (1 - beta) * min(1, position / (batches or np.inf)))
+            return self._trees[source].draw(uniform, beta + (1 - beta) * min(1, position / (batches or np.inf)))
+        if self._trees:
+            return self._trees[source].draw(uniform, 0)[0], None
         uniform *= self._sizes[source]
         return uniform.astype(np.int64), None

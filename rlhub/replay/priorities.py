@@ -90,9 +90,9 @@ def drawable_numbers(starts: Array, firsts: Array, counts: Array, index: Array) 
 
 
 class Priorities:
-    """Positive weights for `size` items, in about 10 bytes each."""
+    """Weights for `size` items, in about 10 bytes each. An item of weight 0 is never drawn."""
 
-    def __init__(self, size: int, initial: float) -> None:
+    def __init__(self, size: int, initial: float | Array) -> None:
         widths = [-(-size // _FAN) * _FAN]
         while widths[-1] > 1:
             parents = widths[-1] // _FAN

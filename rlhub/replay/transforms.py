@@ -1,35 +1,30 @@
-"""Normalisation and random shifts. They run on tensors, after the move to the device."""
+"""What is done to gathered values: normalisation, random shifts, casts, and the user's own transform.
 
-from collections.abc import Iterable, Mapping, Sequence
+They run on tensors, after the move to the device.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 import torch
+from tensordict import TensorDict, TensorDictBase
 
-from rlhub.dataset.dataset import Dataset
-from rlhub.dataset.view import match_keys
-from rlhub.episode import OBSERVATION
 from rlhub.errors import UsageError
 from rlhub.reading.images import channel_axis
 from rlhub.replay.gather import source_of
-from rlhub.trees import Key, KeyLike, dotted, key_list
+from rlhub.replay.normalization import Moments
+from rlhub.trees import Key
 
-Moments = tuple[torch.Tensor, torch.Tensor]
+Transform: TypeAlias = Callable[[TensorDict], TensorDict]
 
 
-def moments(dataset: Dataset, which: bool | str | Iterable[KeyLike]) -> dict[Key, Moments]:
-    """The mean and deviation of each column to normalise. A constant feature is only centred."""
-    if which is False:
-        return {}
-    columns = dataset._view.columns
-    names = [OBSERVATION] if which is True else key_list(which)
-    named = match_keys(names, (key for key in columns if key[0] not in ("reward", "terminated", "truncated")))
-    keys = [key for key in named if columns[key].dtype.kind == "f"]
-    if not keys:
-        raise UsageError(
-            f"normalize applies to floats, and {', '.join(map(dotted, names))} has none. Frames stay uint8: "
-            "scale them in the network."
-        )
-    stats = dataset.stats(keys=keys)
-    return {key: (stats[*key, "mean"], stats[*key, "std"].where(stats[*key, "std"] > 1e-8, 1.0)) for key in keys}
+def transformed(batch: TensorDict, transform: Transform) -> TensorDict:
+    """What a user's transform makes of a batch."""
+    result = transform(batch)
+    if not isinstance(result, TensorDictBase):
+        found = "None" if result is None else f"a {type(result).__name__}"
+        raise UsageError(f"transform returned {found}, not a TensorDict. Have it end with `return batch`.")
+    return result
 
 
 def shifted(frames: torch.Tensor, row_shape: Sequence[int], shifts: torch.Tensor, most: int) -> torch.Tensor:

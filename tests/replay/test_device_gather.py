@@ -15,7 +15,7 @@ from rlhub.replay.device_gather import DeviceGather, draws
 from rlhub.samplers import Epochs, Goals, Offsets, Prioritized, Slices, Uniform
 
 from support.episodes import numbered_episodes
-from support.gathers import CASES, EXTRA_KEYS, as_rows, assert_same_batch, rich_dataset, rich_episode, sampled
+from support.gathers import CASES, EXTRA_KEYS, Recent, as_rows, assert_same_batch, rich_dataset, rich_episode, sampled
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 PLAIN = ["observation", "action", "next.observation", "next.reward", "next.discount"]
@@ -43,13 +43,15 @@ layouts = st.one_of(
     st.just(Offsets({"next": (-1, 0, 2)})),
     st.sampled_from([Goals(), Goals(future=0.5, final=0.5, geometric=0.5, rewards=(-0.1, 1))]),
 )
-orders = st.sampled_from([lambda over: over or Uniform(), lambda over: Epochs(drop_last=True, over=over), Prioritized])
+orders = st.sampled_from(
+    [lambda over: over or Uniform(), lambda over: Epochs(drop_last=True, over=over), Prioritized, Recent]
+)
 options = st.fixed_dictionaries(
     {
         "n_step": st.integers(1, 4),
         "frame_stack": st.integers(1, 3),
         "random_shift": st.sampled_from([0, 2]),
-        "normalize": st.sampled_from([False, True, ["action", "advantage"]]),
+        "normalize": st.sampled_from([False, True, ["action", "advantage"], "quantile", {"action": "minmax"}]),
         "dtype": st.sampled_from([torch.float32, torch.bfloat16, torch.float64, None]),
         "seed": st.integers(0, 9),
     }
@@ -123,6 +125,12 @@ def test_a_trace_serves_other_draws(ds, case):
     gather = DeviceGather(buffer, CPU)
     traced = make_fx(lambda rows: gather(rows))(as_rows(draws(buffer._with_seed(1), 2), CPU))
     assert_same_batch(traced(as_rows(draws(buffer._with_seed(0), 2), CPU)), sampled(buffer, 2))
+
+
+def test_the_gather_compiles_as_one_graph(ds):
+    buffer = rlhub.ReplayBuffer(ds, 8, **CASES["goals"])
+    compiled = torch.compile(DeviceGather(buffer, CPU), fullgraph=True, backend="aot_eager")
+    assert_same_batch(compiled(as_rows(draws(buffer._with_seed(0), 2), CPU)), sampled(buffer, 2))
 
 
 def test_a_batch_shares_no_memory_with_the_tables_the_draws_or_itself(ds):

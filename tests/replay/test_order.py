@@ -14,8 +14,9 @@ from rlhub.samplers import Epochs, Goals, Prioritized, Slices, Uniform
 
 from support.buffers import saved_and_loaded, take
 from support.episodes import numbered_episodes
+from support.gathers import Recent
 
-SAMPLERS = [Uniform(), Epochs(), Slices(4, pad=True), Goals(), Prioritized(), Epochs(over=Goals())]
+SAMPLERS = [Uniform(), Epochs(), Slices(4, pad=True), Goals(), Prioritized(), Epochs(over=Goals()), Recent()]
 needs_fork = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 
 

@@ -1,10 +1,23 @@
 """Data with every kind of key, and comparing the gather on a device with the host's."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 
 import rlhub
-from rlhub.samplers import Epochs, Goals, Offsets, Prioritized, Slices
+from rlhub.samplers import Epochs, Goals, Offsets, Prioritized, Slices, Weighted
+
+
+@dataclass(frozen=True)
+class Recent(Weighted):
+    """A user's sampler, which prefers later steps."""
+
+    power: float = 1.0
+
+    def weights(self, dataset):
+        return np.arange(1, len(dataset) + 1) ** self.power
+
 
 EXTRA_KEYS = [
     *("episode", "step", "info", "advantage", "return_to_go", "steps_to_next_obs"),
@@ -16,6 +29,7 @@ CASES = {
     "frames": {"sampler": Epochs(drop_last=True), "frame_stack": 3, "random_shift": 2},
     "goals": {"sampler": Goals(geometric=0.8), "n_step": 2, "frame_stack": 2, "random_shift": 1},
     "windows": {"sampler": Prioritized(anneal_batches=9, over=Slices(4, pad=True)), "random_shift": 1},
+    "weighted": {"sampler": Recent(over=Goals()), "normalize": {"observation": "quantile", "action": "minmax"}},
     "offsets": {"sampler": Offsets({"next.observation": [-1, 0], "next.action": range(3)}), "dtype": torch.bfloat16},
 }
 

@@ -1,0 +1,54 @@
+"""The weights of a user's sampler, checked and made ready to draw by."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rlhub.dataset.dataset import Dataset
+from rlhub.dataset.drawable import Drawable
+from rlhub.errors import FormatError, UsageError
+from rlhub.replay.priorities import Priorities
+from rlhub.samplers import Weighted
+from rlhub.trees import Array, as_leaf
+
+
+def weight_trees(sampler: Weighted, dataset: Dataset, drawable: Drawable, sizes: Sequence[int]) -> list[Priorities]:
+    """A sum tree for each source, over its `sizes` drawable steps."""
+    method = f"{type(sampler).__name__}.weights"
+    if not callable(sampler.weights):
+        raise UsageError(f"{method} must be a method, but an attribute of that name hides it. Rename the attribute.")
+    weights = _checked(sampler.weights(dataset), dataset, method)
+    if len(weights) == dataset.num_episodes:
+        weights = weights.repeat(drawable.counts)
+    else:
+        weights = weights[np.arange(drawable.size) + (dataset._view.starts - drawable.firsts).repeat(drawable.counts)]
+    trees = []
+    for number, part in enumerate(np.split(weights, np.cumsum(sizes)[:-1])):
+        if not part.any():
+            where = f" from dataset {number}" if len(sizes) > 1 else ""
+            raise UsageError(
+                f"{method} gave 0 to every step that can be drawn{where}. Give a positive weight to a step that "
+                "has a known successor, or with Slices to one that starts a window."
+            )
+        trees.append(Priorities(len(part), part / part.max()))  # Scaled, so that their sum cannot overflow.
+    return trees
+
+
+def _checked(given: object, dataset: Dataset, method: str) -> Array:
+    wanted = f"Return a number for each of the {len(dataset)} steps, or of the {dataset.num_episodes} episodes."
+    try:
+        weights = as_leaf(given, ("weights",))
+    except FormatError as error:
+        raise UsageError(f"{method} returned {given!r:.60}. {wanted}") from error
+    if weights.dtype.kind not in "biuf":
+        raise UsageError(f"{method} returned {given!r:.60}. {wanted}")
+    if weights.shape[1:] not in ((), (1,)) or weights.shape[:1] not in ((len(dataset),), (dataset.num_episodes,)):
+        raise UsageError(f"{method} returned the shape {weights.shape}. {wanted}")
+    weights = weights.reshape(-1).astype(np.float64)
+    if len(wrong := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
+        unit = "step" if len(weights) == len(dataset) else "episode"
+        raise UsageError(
+            f"{method} gave {weights[wrong[0]]} to {unit} {wrong[0]}. Weights must be finite and not negative: "
+            "clip them, or use a softmax."
+        )
+    return weights
