@@ -106,7 +106,7 @@ class Steps:
                 values[self.last] = self.view.episode_columns[*FINAL_INFO, *name].per_episode(ended)
                 return values
             case ("next", "reward" | "terminated" | "truncated" | "done" | "last" | "valid" as signal):
-                signals: Array = self.view.xp.copy(getattr(self, signal)[..., None])
+                signals: Array = self.view.xp.array(getattr(self, signal)[..., None])
                 return signals
             case ("index" | "episode" | "step" as position,):
                 numbers: Array = self.view.xp.empty(self.step.shape, self.view.xp.int64)

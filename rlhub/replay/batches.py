@@ -69,7 +69,7 @@ def read_drawn(gather: Gather, steps: Steps, draws: Mapping[str, Any]) -> dict[K
         steps = with_goals(steps, gather.shape, draws["goals"])
     values = gather.read(steps)
     if "weights" in draws:
-        values["priority_weight",] = steps.view.xp.copy(draws["weights"])
+        values["priority_weight",] = steps.view.xp.array(draws["weights"])
     return values
 
 

@@ -44,7 +44,8 @@ class TorchArrays:
         return values.to(dtype)
 
     @staticmethod
-    def copy(values: Tensor) -> Tensor:
+    def array(values: Tensor) -> Tensor:
+        """A copy. On the host, `np.array` makes one with less overhead than `np.copy`."""
         return values.clone()
 
 

@@ -164,14 +164,14 @@ class Gather:
             span = spans[steps]
             match key:
                 case ("steps_to_next_obs",):
-                    return xp.copy(span.taken[..., None])
+                    return xp.array(span.taken[..., None])
                 case ("next", "discount"):
                     return xp.where(span.end.terminated, 0.0, self._discounts.take(span.taken))[..., None]
                 case ("next", "reward") if span.reward is not None:
                     return span.reward[..., None]
             steps = span.end
         if isinstance(steps, GoalSteps) and key == ("goal_index",):
-            return xp.copy(steps.goal_index)
+            return xp.array(steps.goal_index)
         if isinstance(steps, GoalSteps) and key[:1] == GOAL:
             steps, key = steps.goal, source_of(key)
         if self._frame_stack > 1 and source_of(key)[:1] == OBSERVATION:
