@@ -1,10 +1,12 @@
-"""The estimators' checks, and the choice between the compiled loops and the parallel scans.
+"""The estimators' checks, and the choice between the CPU's loops, the fused scan and the torch scans.
 
 In the formulas, r is the reward, V' the next value (0 at a termination), g is gamma and l is lambda.
 """
 
 import functools
+import importlib.util
 import warnings
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,13 +14,29 @@ import torch
 from torch import Tensor
 
 from rlhub.errors import UsageError, check_count, check_fraction
-from rlhub.values import torch_scans
+from rlhub.values import torch_scans, tracing
 
 _FLAGS = ("terminated", "done")
 
 
+def _need_no_change(given: dict[str, Any]) -> bool:
+    """The usual case, told quickly: on a GPU, the checks take about as long as the scan."""
+    reward = given["reward"]
+    if not isinstance(reward, Tensor):
+        return False
+    shape, device, dtype = reward.shape, reward.device, reward.dtype
+    for name, item in given.items():
+        if not isinstance(item, Tensor) or item.dtype != (torch.bool if name in _FLAGS else dtype):
+            return False
+        if item is not reward and (item.shape != shape or item.device != device):
+            return False
+    return dtype in (torch.float32, torch.float64) and len(shape) > 0 and shape[-1] > 1
+
+
 def _checked(given: dict[str, Any]) -> tuple[list[Tensor], torch.dtype]:
     """Tensors of one shape and device, with numbers in one dtype and flags as bool, and the result's dtype."""
+    if _need_no_change(given):
+        return list(given.values()), given["reward"].dtype
     tensors = {name: item if isinstance(item, Tensor) else torch.as_tensor(item) for name, item in given.items()}
     reward = tensors["reward"]
     for name, tensor in tensors.items():
@@ -40,19 +58,50 @@ def _checked(given: dict[str, Any]) -> tuple[list[Tensor], torch.dtype]:
     return [t if t.dtype == wanted[name] else t.to(wanted[name]) for name, t in tensors.items()], dtype
 
 
+@functools.cache
+def _triton_scan(device: torch.device) -> ModuleType | None:
+    """The fused scan, if it runs on this device."""
+    if device.type != "cuda" or importlib.util.find_spec("triton") is None:
+        return None
+    try:
+        from rlhub.values import triton_scan
+
+        triton_scan.return_to_go(torch.zeros(2, device=device), torch.zeros(2, dtype=torch.bool, device=device), 1.0)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # Triton's failures share no class.
+        warnings.warn(
+            f"Triton cannot run on {device} ({type(error).__name__}: {error}), so the value estimators take a slower "
+            "path. Triton needs a C compiler, Python's headers, and a GPU that it supports.",
+            stacklevel=5,
+        )
+        return None
+    return triton_scan
+
+
+def _scans_for(name: str, tensors: list[Tensor]) -> ModuleType | None:
+    """The module of parallel scans that suits these tensors, or None for the CPU's loops."""
+    reward = tensors[0]
+    if tracing.is_transformed() or not reward.numel():
+        return torch_scans
+    if name != "n_step" and (fused := _triton_scan(reward.device)) and tracing.are_plain(tensors):
+        return fused
+    needs_graph = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    return torch_scans if needs_graph or not reward.is_cpu else None
+
+
 def _run(name: str, given: dict[str, Any], *settings: float) -> Tensor:
     tensors, dtype = _checked(given)
-    reward = tensors[0]
-    needs_graph = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    if needs_graph or not reward.is_cpu or not reward.numel() or torch.compiler.is_compiling():
-        result: Tensor = getattr(torch_scans, name)(*tensors, *settings)
+    if (scans := _scans_for(name, tensors)) is not None:
+        result: Tensor = getattr(scans, name)(*tensors, *settings)
     else:
         from rlhub.values import numba_loops
 
-        arrays = [np.ascontiguousarray(tensor.numpy(force=True)).reshape(-1, reward.shape[-1]) for tensor in tensors]
+        shape = tensors[0].shape
+        arrays = [np.ascontiguousarray(tensor.numpy(force=True)).reshape(-1, shape[-1]) for tensor in tensors]
         out = np.empty_like(arrays[0])
         getattr(numba_loops, name)(out, *arrays, *settings)
-        result = torch.from_numpy(out.reshape(reward.shape))
+        result = torch.from_numpy(out.reshape(shape))
     return result if result.dtype == dtype else result.to(dtype)
 
 
