@@ -1,19 +1,23 @@
-"""Estimates for every step of a dataset. Observations stream through in batches; only scalars are kept."""
+"""Estimates for every step of a dataset. The network, its values and the scan all stay on one device."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from rlhub.dataset.dataset import Dataset
-from rlhub.dataset.steps import Steps, scan
-from rlhub.dataset.tensors import checked_device, floats_as_single, tensordict_of
+from rlhub.dataset.tensors import checked_device
 from rlhub.dataset.view import View
-from rlhub.episode import OBSERVATION, REWARD
+from rlhub.episode import REWARD, TERMINATED, TRUNCATED
 from rlhub.errors import UsageError, check_count, unknown_choice
-from rlhub.trees import Array
+from rlhub.trees import Array, Key
 from rlhub.values import estimators
+from rlhub.values.batches import NOT_GIVEN, values_of
+from rlhub.values.placement import Placed, Signals, placed
+from rlhub.values.rows import Rows
+from rlhub.values.transfers import to_device
 
 _METHODS = ("gae", "td0", "td1", "td_lambda", "n_step", "return_to_go")
 
@@ -26,15 +30,15 @@ class Estimate(NamedTuple):
     """False, with the value 0, on a last step that would bootstrap from an unknown observation."""
 
 
-def _signals(view: View, *names: str) -> list[Array]:
-    pieces = [[getattr(steps, name) for name in names] for steps in scan(view, [])]
-    return [np.concatenate(piece) for piece in zip(*pieces, strict=True)]
+def _of_every_step(view: View, key: Key, dtype: Any = None) -> Array:
+    return Rows(view.columns[key], view.lengths, dtype).read(0, view.size)
 
 
 def episode_returns_to_go(view: View, gamma: float, dtype: Any) -> Array:
     """Discounted sums to the end of each episode, whatever flags lie on the way."""
-    reward, last = _signals(view, "reward", "last")
-    reward = reward.astype(np.promote_types(reward.dtype, dtype), copy=False)
+    reward = _of_every_step(view, REWARD, np.promote_types(view.columns[REWARD].dtype, dtype))
+    last = np.zeros(view.size, bool)
+    last[view.starts + view.lengths - 1] = True
     return estimators.return_to_go(reward=reward, done=last, gamma=gamma).numpy().astype(dtype, copy=False)
 
 
@@ -46,7 +50,7 @@ def estimate(
     gamma: float = 0.99,
     lmbda: float = 0.95,
     n: int = 1,
-    batch_size: int = 1024,
+    batch_size: int = NOT_GIVEN,
     device: str | torch.device | None = None,
 ) -> Estimate:
     """Run an estimator over a whole dataset. Attach the result with `dataset.with_column(name, result.values)`.
@@ -55,60 +59,60 @@ def estimate(
         value_fn: From a batch of observations on `device` (a tensor, or a TensorDict if they are nested; floats
             as float32) to one value each. It sees each known observation once, without gradients.
         method: `gae`, `td0`, `td1`, `td_lambda`, `n_step`, or `return_to_go`, which needs no `value_fn`.
+        batch_size: Unless it is given, it follows from the size of an observation and the device's free memory,
+            and is halved whenever `value_fn` runs out of memory.
+        device: Where `value_fn` and the estimator run. Data that takes at most a quarter of a GPU's free memory
+            stays there for the next call, until the dataset is deleted or another one is estimated there.
     """
     view = dataset._view
     if method not in _METHODS:
         raise unknown_choice("method", method, _METHODS)
     if REWARD not in view.columns or not view.size:
         raise UsageError("The dataset has no rewards to estimate from. Select episodes, or add some with relabel().")
-    if method == "return_to_go":
+    if method == "return_to_go":  # With no network to run, the host is done before the rewards could be sent.
         returns = episode_returns_to_go(view, gamma, np.promote_types(view.columns[REWARD].dtype, np.float32))
         return Estimate(torch.from_numpy(returns), torch.ones(view.size, dtype=torch.bool))
     if not callable(value_fn):
         raise UsageError(f"{method} needs a value_fn, from a batch of observations to one value each.")
+    check_count("batch_size", batch_size)
+    device = checked_device(device)
 
-    values = _values(view, value_fn, check_count("batch_size", batch_size), checked_device(device))
-    rows = np.arange(view.size) + np.repeat(np.arange(len(view.lengths)), view.lengths)
-    reward, terminated, done, known = _signals(view, "reward", "terminated", "done", "valid")
-    valid = known | terminated
-    done[:-1] |= ~valid[1:]  # The step before an unknown observation is as far as anything reaches.
-    given = {"reward": reward, "next_value": values[rows + 1], "terminated": terminated, "done": done, "gamma": gamma}
-    settings: dict[str, dict[str, Any]] = {
-        "gae": {"value": values[rows], "lmbda": lmbda},
-        "td_lambda": {"lmbda": lmbda},
-        "n_step": {"n": n},
-    }
-    result = getattr(estimators, method)(**given, **settings.get(method, {}))
-    return Estimate(result.where(torch.from_numpy(valid), 0), torch.from_numpy(valid))
+    with torch.no_grad():
+        data = placed(view, device or torch.device("cpu"))
+        values = values_of(data, value_fn, batch_size, device)
+        # After the network, so that the host reads these while the device is busy.
+        data.signals = signals = data.signals or _signals(view, data)
+        result = _estimated(method, values, signals, gamma, lmbda, n)
+    valid = np.ones(view.size, bool)
+    valid[signals.invalid_on_host] = False
+    return Estimate(result.cpu(), torch.from_numpy(valid))
 
 
-def _known_observations(view: View, batch_size: int) -> Iterator[Steps]:
-    """In stored order, so that a dataset larger than memory is read once, front to back."""
-    first_rows = view.starts + np.arange(len(view.lengths))
-    total = view.size + len(view.lengths)
-    for start in range(0, total, batch_size):
-        rows = np.arange(start, min(start + batch_size, total))
-        episode = np.searchsorted(first_rows, rows, side="right") - 1
-        step = rows - first_rows[episode]
-        known = (step < view.lengths[episode]) | view.final_known[episode]
-        if known.any():
-            yield Steps(view, episode[known], step[known])
+def _signals(view: View, data: Placed) -> Signals:
+    """The host works out only what has one entry for each episode."""
+
+    def sent(values: Array) -> Tensor:
+        return to_device(torch.from_numpy(values), data.scan_device)
+
+    terminated, lasts = _of_every_step(view, TERMINATED), view.starts + view.lengths - 1
+    invalid = lasts[~view.final_known & ~terminated[lasts]]
+    # The step before an unknown observation is as far as anything reaches.
+    stops = np.concatenate([lasts, invalid[invalid > 0] - 1])
+    ends = sent(terminated)
+    done = (ends | sent(_of_every_step(view, TRUNCATED))).index_fill_(0, sent(stops), True)
+    # Each step's observation follows the step before's, or that step's final observation if it is known.
+    strides = torch.ones(view.size, dtype=torch.int64, device=data.scan_device)
+    strides.index_fill_(0, sent(view.starts[1:][view.final_known[:-1]]), 2)[:1].zero_()
+    return Signals(sent(_of_every_step(view, REWARD)), ends, done, strides.cumsum_(0), sent(invalid), invalid)
 
 
-@torch.no_grad()
-def _values(view: View, value_fn: Callable[[Any], Any], batch_size: int, device: torch.device | None) -> Array:
-    """The value of each observation row, and NaN where the observation is unknown."""
-    values = np.full(view.size + len(view.lengths), np.nan, np.float32)
-    for steps in _known_observations(view, batch_size):
-        read = {key: floats_as_single(steps.column(key)) for key in view.keys_under(OBSERVATION)}
-        batch = tensordict_of(read, steps.step.shape)
-        found = torch.as_tensor(value_fn((batch.to(device) if device else batch)[OBSERVATION]))
-        if found.shape not in ((len(batch),), (len(batch), 1)):
-            raise UsageError(
-                f"value_fn must return one value for each observation: it got {len(batch)}, and returned the "
-                f"shape {tuple(found.shape)}."
-            )
-        if found.dtype == torch.float64:
-            values = values.astype(np.float64, copy=False)
-        values[steps.index + steps.episode] = found.reshape(-1).cpu().double().numpy()
-    return values
+def _estimated(method: str, values: Tensor, signals: Signals, gamma: float, lmbda: float, n: int) -> Tensor:
+    values = values.to(signals.reward.device)
+    given: dict[str, Any] = {"reward": signals.reward, "terminated": signals.terminated, "done": signals.done}
+    # Where the next observation is unknown this is some other value, but the step is then terminated or invalid.
+    given["next_value"] = values[1:].index_select(0, signals.rows)
+    if method == "gae":
+        given["value"] = values.index_select(0, signals.rows)
+    settings: dict[str, dict[str, Any]] = {"gae": {"lmbda": lmbda}, "td_lambda": {"lmbda": lmbda}, "n_step": {"n": n}}
+    result: Tensor = getattr(estimators, method)(**given, gamma=gamma, **settings.get(method, {}))
+    return result.index_fill_(0, signals.invalid, 0)
