@@ -38,6 +38,6 @@ $(VENV)/.oracles: $(VENV)/.test
 
 # d3rlpy pins an old Gymnasium, which the parts that are timed do not need.
 $(VENV)/.bench: $(VENV)/.test
-	$(INSTALL) cpprb colorama dataclasses-json gym scikit-learn structlog
+	$(INSTALL) cpprb colorama dataclasses-json gym jax scikit-learn structlog
 	$(INSTALL) --no-deps d3rlpy
 	touch $@
