@@ -8,6 +8,10 @@ import rlhub
 from benchmarks.harness import WORK
 
 
+def has_discrete_actions(dataset: rlhub.Dataset) -> bool:
+    return dataset.manifest["action_space"]["type"] == "Discrete"
+
+
 def vectors(path: Path, steps: int) -> rlhub.Dataset:
     """HalfCheetah's sizes: 17 + 6 floats, in episodes of 1,000 steps."""
     rng = np.random.default_rng(0)
@@ -22,12 +26,12 @@ def vectors(path: Path, steps: int) -> rlhub.Dataset:
     return rlhub.from_episodes(episodes, path)
 
 
-def frames(path: Path, steps: int) -> rlhub.Dataset:
-    """Procgen's sizes: 3 x 64 x 64 frames and 15 actions, in episodes of 500 steps."""
+def frames(path: Path, steps: int, *, side: int = 64) -> rlhub.Dataset:
+    """By default Procgen's sizes: 3 x 64 x 64 frames and 15 actions, in episodes of 500 steps."""
     rng = np.random.default_rng(0)
     episodes = (
         {
-            "observations": rng.integers(0, 256, (501, 3, 64, 64), np.uint8),
+            "observations": rng.integers(0, 256, (501, 3, side, side), np.uint8),
             "actions": rng.integers(0, 15, 500),
             "rewards": rng.random(500, np.float32),
         }

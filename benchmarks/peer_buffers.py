@@ -16,6 +16,13 @@ def usual_keys(dataset: rlhub.Dataset) -> Any:
     return dataset[:].exclude("index", "episode", "step", ("next", "last"), ("next", "valid"))
 
 
+def with_next_action(dataset: rlhub.Dataset) -> Any:
+    """The usual keys and the following step's action. An episode's last step repeats its own."""
+    rows = usual_keys(dataset)
+    rows["next", "action"] = torch.where(rows["next", "done"], rows["action"], rows["action"].roll(-1, 0))
+    return rows
+
+
 def torchrl_storages(dataset: rlhub.Dataset, folder: Path) -> dict[str, Any]:
     """Memory-mapped, as TorchRL's datasets are, and also wholly in memory."""
     from torchrl.data import TensorStorage

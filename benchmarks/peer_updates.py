@@ -1,91 +1,116 @@
-"""The peers' updates, with rlhub's network sizes, their data in memory, and fused Adam where it can be chosen."""
+"""The peers' updates, with their data on the device where they allow it, and with their own ways to compile.
 
+Each call of a peer's work does `count` updates, sampling included. A peer is imported only when it is asked for.
+"""
+
+import contextlib
 import dataclasses
+import itertools
+import logging
+from collections.abc import Iterator
 
 import torch
-from tensordict.nn import NormalParamExtractor, TensorDictModule
 from torch import nn
-from torchrl import objectives
-from torchrl.data import Bounded, Categorical, ReplayBuffer, TensorStorage
-from torchrl.modules import MLP, ProbabilisticActor, QValueActor, TanhNormal, ValueOperator
 
 import rlhub
 from benchmarks import peer_buffers
+from benchmarks.data import has_discrete_actions
 from benchmarks.harness import Work
-from rlhub.training.io_spec import has_discrete_actions
-from rlhub.training.networks.encoders import impala
+from benchmarks.peer_networks import BATCH, HIDDEN, Impala
 
-BATCH, HIDDEN, ACTIONS = 256, [256, 256], 15
-
-
-class Impala(nn.Module):
-    """rlhub's own convolutions, in torch's default memory layout, and one hidden layer."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.layers = nn.Sequential(impala(3), nn.Flatten(), nn.Linear(2048, 256), nn.ReLU())
-
-    def forward(self, frames: torch.Tensor) -> torch.Tensor:
-        return self.layers(frames.float() / 255)
+WARM_UP = 5
+"""Updates of each kind after which a peer has compiled, and has captured its CUDA graphs."""
 
 
-def _torchrl_loss(dataset: rlhub.Dataset, algo: str) -> nn.Module:
-    if has_discrete_actions(dataset):
-        network = QValueActor(nn.Sequential(Impala(), nn.Linear(256, ACTIONS)), spec=Categorical(ACTIONS))
-        return objectives.DiscreteCQLLoss(network, action_space="categorical", loss_function="smooth_l1")
-    (seen,), (size,) = dataset[0]["observation"].shape, dataset[0]["action"].shape
-
-    def mlp(inputs: int, outputs: int) -> nn.Module:
-        return MLP(inputs, outputs, num_cells=HIDDEN, activation_class=nn.ReLU)
-
-    parameters = TensorDictModule(
-        nn.Sequential(mlp(seen, 2 * size), NormalParamExtractor()), ["observation"], ["loc", "scale"]
-    )
-    actor = ProbabilisticActor(
-        parameters, ["loc", "scale"], spec=Bounded(-1, 1, (size,)), distribution_class=TanhNormal
-    )
-    critic = ValueOperator(mlp(seen + size, 1), in_keys=["observation", "action"])
-    if algo == "iql":
-        return objectives.IQLLoss(actor, critic, ValueOperator(mlp(seen, 1)), loss_function="l2")
-    return objectives.CQLLoss(actor, critic, loss_function="l2", num_random=10)
+@contextlib.contextmanager
+def _tf32_on(device: str) -> Iterator[None]:
+    """TorchRL's examples turn TF32 on. The setting is global, and must not reach the other rivals."""
+    if device == "cpu":
+        yield
+        return
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
 
 
-def torchrl(dataset: rlhub.Dataset, algo: str, device: str) -> Work:
-    loss = _torchrl_loss(dataset, algo).to(device)
-    loss.make_value_estimator(gamma=0.99, device=device)
-    targets, adam = objectives.SoftUpdate(loss, tau=0.005), torch.optim.Adam(loss.parameters(), 3e-4, fused=True)
-    buffer = ReplayBuffer(storage=TensorStorage(peer_buffers.usual_keys(dataset).to(device)), batch_size=BATCH)
-
-    def update() -> None:
-        terms = loss(buffer.sample())
-        adam.zero_grad()
-        sum(value for name, value in terms.items() if name.startswith("loss") and name != "loss_actor_bc").backward()
-        adam.step()
-        targets.step()
-
-    return update
+def _room_to_compile() -> contextlib.AbstractContextManager[None]:
+    """The cases share a peer's functions, which torch would run eagerly after a few compilations of each."""
+    return torch._dynamo.config.patch(recompile_limit=64, automatic_dynamic_shapes=False)
 
 
-def d3rlpy(dataset: rlhub.Dataset, algo: str, device: str) -> Work:
+def torchrl(
+    dataset: rlhub.Dataset, algo: str, device: str, *, compile: bool = False, graph: bool = False, count: int = 1
+) -> Work:
+    """As in TorchRL's examples, `compile` and the CUDA `graph` cover all of an update but its sampling."""
+    from tensordict.nn import CudaGraphModule
+    from torchrl.data import ReplayBuffer, TensorStorage
+
+    from benchmarks import torchrl_algorithms
+
+    logging.getLogger("tensordict").setLevel(logging.ERROR)
+    rows = peer_buffers.with_next_action(dataset) if algo == "rebrac" else peer_buffers.usual_keys(dataset)
+    buffer = ReplayBuffer(storage=TensorStorage(rows.to(device)), batch_size=BATCH)
+    steps = torchrl_algorithms.steps(dataset, algo, device, capturable=graph)
+    if compile or graph:
+        with _tf32_on(device), _room_to_compile():
+            for step in steps:  # This makes Adam's state and the loss's caches, so that one compilation serves.
+                step(buffer.sample())
+            if compile:
+                steps = [torch.compile(step) for step in steps]
+            if graph:  # A graph replays one branch, so each kind of update has its own.
+                steps = [CudaGraphModule(step, warmup=WARM_UP - 1) for step in steps]
+            for step in steps * WARM_UP:
+                step(buffer.sample())
+    turns = itertools.cycle(steps)
+
+    def work() -> torch.Tensor:
+        with _tf32_on(device):
+            for step in itertools.islice(turns, count):
+                loss = step(buffer.sample())
+        return loss
+
+    return work
+
+
+def d3rlpy(dataset: rlhub.Dataset, algo: str, device: str, *, compile: bool = False, count: int = 1) -> Work:
+    """IQL or CQL. `compile` is its `compile_graph`: torch.compile inside CUDA graphs, and nothing on a CPU."""
     from d3rlpy import algos, models
 
     @dataclasses.dataclass
     class ImpalaFactory(models.EncoderFactory):
         def create(self, _shape: object) -> nn.Module:
-            return Impala()
+            return Impala(dataset)
 
         @staticmethod
         def get_type() -> str:
             return "impala"
 
-    mlp = models.VectorEncoderFactory(HIDDEN)
-    networks = {"actor_encoder_factory": mlp, "critic_encoder_factory": mlp, "batch_size": BATCH}
+    mlp, shared = models.VectorEncoderFactory(list(HIDDEN)), {"batch_size": BATCH, "compile_graph": compile}
+    networks = {"actor_encoder_factory": mlp, "critic_encoder_factory": mlp}
     if has_discrete_actions(dataset):
-        config = algos.DiscreteCQLConfig(encoder_factory=ImpalaFactory(), batch_size=BATCH)
+        config = algos.DiscreteCQLConfig(**shared, encoder_factory=ImpalaFactory())
     elif algo == "iql":
-        config = algos.IQLConfig(**networks, value_encoder_factory=mlp)
+        config = algos.IQLConfig(**shared, **networks, value_encoder_factory=mlp)
     else:  # Without the Lagrange multiplier's update, which rlhub's default does not have either.
-        config = algos.CQLConfig(**networks, n_action_samples=10, alpha_learning_rate=0)
+        config = algos.CQLConfig(**shared, **networks, n_action_samples=10, alpha_learning_rate=0)
     buffer, learner = peer_buffers.d3rlpy_buffer(dataset), config.create(device=f"{device}:0")
     learner.build_with_dataset(buffer)
-    return lambda: learner.update(buffer.sample_transition_batch(BATCH))
+
+    def work(count: int = count) -> None:
+        for _ in range(count):
+            learner.update(buffer.sample_transition_batch(BATCH))
+
+    if learner.compiled:
+        with _room_to_compile():
+            work(WARM_UP)
+    return work
+
+
+def jax(dataset: rlhub.Dataset, device: str, *, seeds: int = 1, count: int = 1) -> Work:
+    """IQL, the only algorithm that is written in JAX here."""
+    from benchmarks import jax_iql
+
+    return jax_iql.updates(dataset, device, seeds=seeds, count=count)
