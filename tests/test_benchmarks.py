@@ -1,6 +1,23 @@
 import json
+import sys
+import time
 
-from benchmarks import compare, harness
+import pytest
+
+import benchmarks.__main__ as command
+from benchmarks import compare, data, gpu, harness, peer_updates, values
+
+TINY = gpu.Sizes(
+    vector_steps=1000,
+    frame_steps=500,
+    frame_side=16,
+    seeds=2,
+    count=2,
+    count_on_frames=1,
+    peer_count=2,
+    rounds=1,
+    turn=0,
+)
 
 
 def test_two_result_files_compare(tmp_path):
@@ -24,3 +41,80 @@ def test_each_peer_counts_at_its_best(monkeypatch):
     times = {"rlhub": 1, "A: slow": 9, "A: fast": 3, "B": 5, "floor": 0.5}
     monkeypatch.setattr(harness, "medians", lambda *_, **__: times)
     assert harness.race("work", {}) == harness.Result("work", "s", 1, {"A: fast": 3, "B": 5}, 0.5)
+
+
+def test_rivals_that_repeat_the_work_are_timed_for_one_piece(monkeypatch):
+    monkeypatch.setattr(harness, "medians", lambda *_, **__: {"rlhub": 10, "A": 3})
+    assert harness.race("work", {}, counts={"rlhub": 5}) == harness.Result("work", "s", 2, {"A": 3})
+
+
+def test_a_peer_that_fails_to_compile_is_left_out_in_one_line(capsys):
+    def fail():
+        raise RuntimeError("no compiler\nand a long trace")
+
+    assert harness.working({"A, compiled": lambda: fail, "A, eager": lambda: dict}) == {"A, eager": dict}
+    assert capsys.readouterr().out == "A, compiled is left out. RuntimeError: no compiler\n"
+
+
+def test_the_gpu_suite_runs_on_a_cpu_without_jax(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "jax", None)
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The suite sets it, and this restores it.
+    estimated = harness.Result("values", "s", 1)
+    monkeypatch.setattr(values, "on_gpu", lambda _folder, _device: iter([estimated]), raising=False)
+    set_up, million, seeds, *others, last = gpu.run(tmp_path, device="cpu", sizes=TINY, compile=False)
+
+    assert "set-up" in set_up.name
+    assert "projected" in million.name
+    assert list(seeds.peers) == ["rlhub, one seed"]
+    assert [row.name for row in others] == [
+        f"{name} update" for name in ("CQL", "TD3+BC", "ReBRAC", "discrete CQL on frames")
+    ]
+    assert all(list(row.peers) == ["TorchRL, eager"] for row in (million, *others))
+    assert all(row.target for row in (million, seeds, *others))
+    assert last is estimated
+    assert "JAX, jit and scan is left out" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("algo", ["td3bc", "rebrac"])
+def test_torchrl_moves_a_delayed_actor_in_every_second_update(algo, tmp_path, monkeypatch):
+    moved = []
+    monkeypatch.setattr("torch.optim.Adam.step", lambda adam: moved.append(adam))
+    peer_updates.torchrl(data.vectors(tmp_path / "data", 1000), algo, "cpu", count=4)()
+    critic, _, actor = moved[:3]
+    assert moved == [critic, critic, actor] * 2
+    assert actor is not critic
+    assert all(weights.grad.any() for adam in (actor, critic) for weights in adam.param_groups[0]["params"])
+
+
+def test_a_row_that_fails_or_has_no_time_costs_only_itself(capsys):
+    def broken():
+        yield "before"
+        raise RuntimeError("out of memory")
+
+    rows = {"broken": (broken(), 0), "long": (iter(["never"]), 2e6), "short": (iter(["after"]), 0)}
+    results = gpu.in_time(rows, time.monotonic() + 1e6)
+    assert [next(results), next(results)] == ["before", "after"]
+    with pytest.raises(SystemExit, match="These rows failed: broken"):
+        next(results)
+    printed = capsys.readouterr()
+    assert "long is skipped" in printed.out
+    assert "out of memory" in printed.err
+
+
+def test_results_are_kept_when_a_later_one_fails_and_absent_packages_are_not_needed(tmp_path, monkeypatch):
+    def run(_folder):
+        yield harness.Result("first", "s", 1)
+        raise RuntimeError("second")
+
+    monkeypatch.setattr(gpu, "run", run)
+    monkeypatch.setattr(command, "WORK", tmp_path)
+    monkeypatch.setattr(command, "PACKAGES", ("torch", "not-installed"))
+    monkeypatch.setattr(sys, "argv", ["benchmarks", "gpu", "--out", str(tmp_path / "out.json")])
+    for name in ("RLHUB_HOME", "RLHUB_MIRROR"):  # The command sets them, and this restores them.
+        monkeypatch.setenv(name, str(tmp_path))
+    with pytest.raises(RuntimeError, match="second"):
+        command.main()
+    kept = json.loads((tmp_path / "out.json").read_text())
+    assert [result["name"] for result in kept["results"]] == ["first"]
+    assert "torch" in kept["machine"]
+    assert "not-installed" not in kept["machine"]
