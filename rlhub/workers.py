@@ -18,27 +18,41 @@ class WorkerError(RlhubError):
     """Stands in for the result of a worker that was lost."""
 
 
-def _new_worker() -> ProcessPoolExecutor:
-    # A pool of its own for each, because one death breaks a whole pool.
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+class _Worker(ProcessPoolExecutor):
+    """A pool of its own for each, because one death breaks a whole pool."""
+
+    def __init__(self) -> None:
+        super().__init__(1, multiprocessing.get_context("spawn"))
+        self._greeting: Future[int] | None = None
+
+    def start(self, work: Callable[[T], R], item: T) -> Future[R]:
+        # A first task that cannot fail tells a process that never started from one that was killed.
+        self._greeting = self._greeting or self.submit(int)
+        return self.submit(work, item)
+
+    def loss(self) -> WorkerError:
+        if self._greeting and self._greeting.exception():
+            return WorkerError(
+                'Its process could not start. In a script, put the call under `if __name__ == "__main__":`.'
+            )
+        return WorkerError("Its process was killed, perhaps for memory. Run the command again to resume.")
 
 
 def locally(work: Callable[[T], R], items: Sequence[T], workers: int) -> Iterator[tuple[T, R | WorkerError]]:
     """Each item with its result, as they finish."""
     waiting, others = list(reversed(items)), set(multiprocessing.active_children())
-    idle = [_new_worker() for _ in range(min(workers, len(items)))]
-    running: dict[Future[R], tuple[T, ProcessPoolExecutor]] = {}
+    idle = [_Worker() for _ in range(min(workers, len(items)))]
+    running: dict[Future[R], tuple[T, _Worker]] = {}
     try:
         while waiting or running:
             while waiting and idle:
                 item, worker = waiting.pop(), idle.pop()
-                running[worker.submit(work, item)] = item, worker
+                running[worker.start(work, item)] = item, worker
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 item, worker = running.pop(future)
                 is_lost = isinstance(future.exception(), BrokenProcessPool)
-                idle.append(_new_worker() if is_lost else worker)
-                lost = WorkerError("Its process was killed, perhaps for memory. Run the command again to resume.")
-                yield item, lost if is_lost else future.result()
+                idle.append(_Worker() if is_lost else worker)
+                yield item, worker.loss() if is_lost else future.result()
     finally:
         for process in set(multiprocessing.active_children()) - others if running else ():
             process.terminate()
