@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
+from rlhub.cli.config import Config
 from rlhub.cli.options import pairs
 from rlhub.errors import UsageError
 
@@ -32,19 +34,42 @@ _NOT_SETTINGS = {"dataset", "algo", "policy", "out", "env", "device", "preset", 
 _NOT_SETTINGS |= {"callback", "tensorboard"}
 
 
+def _read_config(context: click.Context, _option: click.Parameter, path: Path | None) -> Config | None:
+    return None if path is None else Config(path, context, (*_SETTING_FLAGS, "compile"))
+
+
+# It is eager, so that the file's values are there as defaults when the other options are read.
+_config_option = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    is_eager=True,
+    callback=_read_config,
+    help="A TOML, YAML or JSON file of options and settings. Flags override it.",
+)
+
+
 def training_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Passes the command `settings`, from the common ones' own flags and from `--set`."""
+    """Passes the command `settings`, from the common ones' own flags, from `--set` and from `--config`."""
 
     @functools.wraps(command)
-    def with_settings(assignments: tuple[str, ...], **arguments: Any) -> None:
+    def with_settings(assignments: tuple[str, ...], config: Config | None, **arguments: Any) -> None:
         flags = {name: arguments.pop(name) for name in (*_SETTING_FLAGS, "compile")}
-        command(settings=settings_of(assignments, **flags), **arguments)
+        settings = settings_of(assignments, **flags)
+        if config is None:
+            command(settings=settings, **arguments)
+            return
+        settings = config.merge(arguments, settings)
+        with config.named_in_errors():
+            _check_are_settings(settings)
+            command(settings=settings, **arguments)
 
     options = [click.option(f"--{name.replace('_', '-')}", help=text) for name, text in _SETTING_FLAGS.items()]
     options += [click.option("--compile/--no-compile", default=None, help="By default, long runs are compiled.")]
     options += [
         click.option("--preset", help="Use this id's presets, or none."),
         set_option,
+        _config_option,
         env_option,
         device_option,
     ]
@@ -53,8 +78,12 @@ def training_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_settings
 
 
+def _check_are_settings(given: dict[str, Any]) -> None:
+    for name in given.keys() & _NOT_SETTINGS:
+        raise UsageError(f"{name} is no setting. See the command's --help for its own flags.")
+
+
 def settings_of(assignments: tuple[str, ...], **flags: Any) -> dict[str, Any]:
     assigned = {name.replace("-", "_"): value for name, value in pairs(assignments, "--set").items()}
-    for name in assigned.keys() & _NOT_SETTINGS:
-        raise UsageError(f"{name} is no setting. See the command's --help for its own flags.")
+    _check_are_settings(assigned)
     return assigned | {name: value for name, value in flags.items() if value is not None}
