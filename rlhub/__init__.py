@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from rlhub.training.evaluation.fqe import fqe
     from rlhub.training.evaluation.rollout import evaluate
     from rlhub.training.policy import load_policy
+    from rlhub.training.sweeps.sweep import sweep
     from rlhub.training.trainer import train
 
 __version__ = "0.1.0"
@@ -48,6 +49,7 @@ __all__ = [
     "record",
     "report",
     "samplers",
+    "sweep",
     "train",
     "values",
 ]
@@ -65,6 +67,7 @@ _LAZY = {
     "push": "rlhub.sharing.push",
     "record": "rlhub.recording.wrappers",
     "report": "rlhub.reporting.report",
+    "sweep": "rlhub.training.sweeps.sweep",
     "train": "rlhub.training.trainer",
 }
 

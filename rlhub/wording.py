@@ -1,7 +1,8 @@
 """Numbers and text from data, as people are shown them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 def format_bytes(size: float) -> str:
@@ -21,6 +22,13 @@ def listed(names: Iterable[str], most: int = 30) -> str:
     """Names for a message, with the middle of a long list left out."""
     shown = list(names)
     return ", ".join(shown if len(shown) <= most else [*shown[: most // 2], "...", *shown[-(most // 2) :]])
+
+
+def aligned(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """A table as lines of text."""
+    cells = [list(header), *([printable("" if cell is None else str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def counted(count: int, noun: str) -> str:

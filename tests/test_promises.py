@@ -19,6 +19,7 @@ from rlhub.training.algorithms import ALGORITHMS
 from rlhub.training.config import Schedule, names_of
 from rlhub.training.evaluation.rollout import Evaluation
 from rlhub.training.policy import Policy
+from rlhub.training.sweeps.result import Sweep
 from rlhub.training.trainer import Run
 
 from support.released import FRAMES, LOCKED, OBSERVATIONS, RUN_SETTINGS, episodes, mirror_file
@@ -26,7 +27,7 @@ from support.stored import assert_same_data, assert_steps
 
 RELEASED = Path(__file__).parent / "released"
 SURFACE = RELEASED / "public.txt"
-RESULTS = (Evaluation, Finding, Policy, Run)
+RESULTS = (Evaluation, Finding, Policy, Run, Sweep)
 """What users get, and never make."""
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rlhub.wording import printable
+from rlhub.wording import aligned, printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
@@ -30,9 +30,7 @@ def print_json(value: Any) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    cells = [list(header), *([printable("" if cell is None else str(cell)) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    click.echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+    click.echo(aligned(header, rows))
 
 
 def print_facts(facts: Mapping[str, Any]) -> None:

@@ -3,30 +3,71 @@
 import re
 import signal
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import click
 
 from rlhub import loading
+from rlhub.cli.config import Structured
 from rlhub.cli.datasets import expanded
-from rlhub.cli.options import Resolver, dataset_options
-from rlhub.cli.output import complain, json_option, print_json, print_table
+from rlhub.cli.options import Resolver, dataset_options, pairs
+from rlhub.cli.output import complain, json_option, print_json
 from rlhub.cli.settings import training_options
 from rlhub.errors import UsageError
+from rlhub.progress import logger
 
 
-def _seeds(text: str) -> list[int]:
-    if not re.fullmatch(r"\d+(-\d+)?(,\d+(-\d+)?)*", text):
-        raise UsageError(f"--seeds takes a list such as 0,1,2 or a range such as 0-4, not {text!r}.")
-    spans = [sorted(map(int, part.split("-"))) for part in text.split(",")]
-    return [seed for span in spans for seed in range(span[0], span[-1] + 1)]
+class _Seeds(Structured):
+    name = "seeds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list[int]:
+        # A file's bare 5 is refused, because it could mean five seeds or the seed 5.
+        text = ",".join(str(seed).removesuffix(".0") for seed in value) if isinstance(value, list) else value
+        if not isinstance(text, str) or not re.fullmatch(r"\d+(-\d+)?(, *\d+(-\d+)?)*", text):
+            raise UsageError(f"--seeds takes a list such as 0,1,2 or a range such as 0-4, not {value!r}.")
+        spans = [sorted(map(int, part.split("-"))) for part in text.split(",")]
+        return [seed for span in spans for seed in range(span[0], span[-1] + 1)]
+
+
+class _Axis(Structured):
+    """`NAME=V1,V2`, or a file's name and list. Sizes are written `256x256` or `[256,256]`."""
+
+    name = "axis"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[str, Any]:
+        name, values = next(iter(pairs((value,), "--grid").items())) if isinstance(value, str) else value
+        if isinstance(values, str):
+            values = [part.strip() for part in re.split(r",(?![^\[(]*[\])])", values)]  # At commas outside brackets.
+        if not isinstance(values, list | dict) or not values or "" in values:
+            raise UsageError(f"The grid's {name} takes one or more values, such as [0.7, 0.9] or {name}=0.7,0.9.")
+        if isinstance(values, list):
+            values = [item.split("x") if re.fullmatch(r"\d+(x\d+)+", str(item)) else item for item in values]
+        return str(name).replace("-", "_"), values
+
+
+def _grid(axes: tuple[tuple[str, Any], ...]) -> dict[str, Any]:
+    for name, count in Counter(name for name, _ in axes).items():
+        if count > 1:
+            raise UsageError(f"The grid has {name} twice. Give all of its values at once, as in {name}=1,2.")
+    return dict(axes)
 
 
 @click.command()
 @click.argument("datasets", nargs=-1, required=True)
 @click.option("--algo", "--algos", "algos", multiple=True, default=["iql"], help="Repeat it, or use commas.")
-@click.option("--seeds", default="0-2", show_default=True, help="A list such as 0,1,2, or a range.")
+@click.option("--seeds", type=_Seeds(), default="0-2", show_default=True, help="A list such as 0,1,2, or a range.")
+@click.option(
+    "--grid",
+    type=_Axis(),
+    multiple=True,
+    metavar="NAME=V1,V2",
+    help="Try each of these values of a setting. Repeat it for more settings. Sizes are written 256x256.",
+)
+@click.option(
+    "--together/--no-together", default=None, help="Train a setting's seeds in one job. By default, on a GPU."
+)
 @click.option("--out", type=click.Path(path_type=Path), default="runs/sweep", show_default=True)
 @click.option("--jobs", type=click.IntRange(1), help="Local processes. By default one a core, or one with a GPU.")
 @click.option(
@@ -39,7 +80,9 @@ def sweep(
     datasets: tuple[str, ...],
     request_for: Resolver,
     algos: tuple[str, ...],
-    seeds: str,
+    seeds: list[int],
+    grid: tuple[tuple[str, Any], ...],
+    together: bool | None,
     out: Path,
     jobs: int | None,
     ray_address: str | None,
@@ -48,37 +91,32 @@ def sweep(
     **options: Any,
 ) -> None:
     """Train every algorithm on every dataset with every seed. Run it again to go on where it stopped."""
-    from rlhub.training import sweep as sweeping
+    from rlhub.training.sweeps import plan, result, running
 
     requests = [request_for(name) for name in expanded(datasets)]
     if len({request.name for request in requests}) < len(requests):
         raise UsageError("Two of the datasets have the same name, so their runs would mix. Rename one.")
     loaded = {request.name: loading.load(request) for request in requests}
-    names = [name for listed in algos for name in listed.split(",")]
-    planned = sweeping.plan_jobs(loaded, names, _seeds(seeds), out, settings, options)
+    names = [name.strip() for listed in algos for name in listed.split(",")]
+    settings |= {name: value for name, value in options.items() if value is not None}
+    path = out.expanduser().absolute()
+    groups = plan.plan_groups(loaded, names, seeds=seeds, grid=_grid(grid), out=path, settings=settings)
     before = signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
-        failures = sweeping.run_jobs(planned, workers=jobs, ray_address=ray_address)
+        # Even one job at a time gets another process, so that a run that is killed for memory costs no other.
+        failures = running.run_groups(groups, together=together, here=False, workers=jobs, ray=ray_address)
     finally:
         signal.signal(signal.SIGTERM, before)
-    for job, problem in failures.items():
-        complain(UsageError(f"{job}: {problem}"))
-    rows = sweeping.score_table(planned)
+    for run, problem in failures.items():
+        complain(f"{run}: {problem}")
+    table = result.sum_up(groups, failures, path).table()
+    logger.info("%s, %s and %s are in %s.", plan.CSV_FILE, plan.LATEX_FILE, plan.CURVES_FILE, out)
     if as_json:
-        print_json({"path": out, "scores": rows, "failures": failures})
-    elif rows:
-        print_table(
-            ("dataset", "algo", "score", "runs", "mean [95% interval]", "IQM [95% interval]"), map(_cells, rows)
-        )
+        print_json({"path": out, "scores": table, "failures": failures})
     else:
-        click.echo(f"No run in {out} has a score. Without a simulator, compare them with `rlhub eval --fqe`.")
+        click.echo(table)
     if failures:
         raise SystemExit(1)
-
-
-def _cells(row: dict[str, Any]) -> list[Any]:
-    spreads = ["{:.1f} [{:.1f}, {:.1f}]".format(row[name], *row[f"{name}_interval"]) for name in ("mean", "iqm")]
-    return [row["dataset"], row["algo"], row["score"], row["runs"], *spreads]
 
 
 COMMANDS = (sweep,)

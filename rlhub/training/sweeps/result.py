@@ -1,0 +1,64 @@
+"""What a sweep returns, and the files that it leaves beside its runs."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rlhub.store.staging import new_file
+from rlhub.training.sweeps import bridge
+from rlhub.training.sweeps.csv_table import as_csv
+from rlhub.training.sweeps.curves import as_svg
+from rlhub.training.sweeps.latex_table import as_latex
+from rlhub.training.sweeps.outcomes import outcomes_of
+from rlhub.training.sweeps.plan import CSV_FILE, CURVES_FILE, LATEX_FILE, Group
+from rlhub.training.sweeps.table import Row, Table, score_rows
+
+if TYPE_CHECKING:
+    from rlhub.training.trainer import Run
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Sweep:
+    """A sweep that has ended."""
+
+    path: Path
+    failures: dict[str, str]
+    """What went wrong, by the name of each run that failed."""
+    _groups: Sequence[Group]
+    _rows: Sequence[Row]
+
+    @cached_property
+    def runs(self) -> "list[Run]":
+        """The finished runs, by dataset, algorithm, grid point and seed. They are loaded on first use."""
+        return [
+            bridge.load_run(folder, group.algo, group.settings)
+            for group in self._groups
+            for seed, folder in group.folders.items()
+            if group.run_name(seed) not in self.failures
+        ]
+
+    def table(self) -> Table:
+        """A dict for each dataset, algorithm and grid point, in a list that prints as a table."""
+        return Table(deepcopy(self._rows), len(self.failures))
+
+    @property
+    def _folders(self) -> list[Path]:
+        """The folders of its own runs. `path` may also hold those of earlier sweeps."""
+        return [folder for group in self._groups for folder in group.folders.values()]
+
+    def __repr__(self) -> str:
+        return f"Sweep in {self.path}\n{self.table()}"
+
+
+def sum_up(groups: Sequence[Group], failures: dict[str, str], out: Path) -> Sweep:
+    """Write the tables and the curves, in place of any earlier ones."""
+    outcomes = outcomes_of(groups, failures)
+    rows = score_rows(outcomes)
+    texts = {CSV_FILE: as_csv(rows), LATEX_FILE: as_latex(rows, len(failures)), CURVES_FILE: as_svg(outcomes)}
+    for name, text in texts.items():
+        with new_file(out / name, overwrite=True) as staged:
+            staged.write_bytes(text.encode())
+    return Sweep(path=out, failures=failures, _groups=groups, _rows=rows)

@@ -1,0 +1,54 @@
+"""`rlhub.sweep`."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rlhub.dataset.dataset import Dataset
+from rlhub.errors import check_count
+from rlhub.training.sweeps.plan import plan_groups
+from rlhub.training.sweeps.result import Sweep, sum_up
+from rlhub.training.sweeps.running import run_groups
+from rlhub.wording import counted, printable
+
+Source = Dataset | str | os.PathLike[str]
+
+
+def sweep(
+    datasets: Source | Iterable[Source] | Mapping[str, Source],
+    algos: str | type | Iterable[str | type],
+    *,
+    seeds: Iterable[int] = range(3),
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    out: str | os.PathLike[str] = "runs/sweep",
+    together: bool | None = None,
+    jobs: int | None = 1,
+    ray: str | None = None,
+    **settings: Any,
+) -> Sweep:
+    """Train every algorithm on every dataset, at every grid point, with every seed. Call it again to resume.
+
+    A run that fails does not stop the others. It gives a warning, and is listed in the result's `failures`.
+
+    Args:
+        datasets: One or several ids, paths or datasets, or a dict from names to them.
+        algos: One or several of what `train` takes.
+        grid: Values to try, such as `{"expectile": [0.7, 0.9]}`. Objects need names: give a dict in place of the list.
+        out: The folder for the runs, `results.csv`, `results.tex` and `curves.svg`.
+        together: Train a setting's seeds in one job. By default, on a GPU.
+        jobs: How many processes train at once. With 1 it is this one, and None starts one for each core.
+        ray: The address of a Ray cluster. It runs as many jobs as fit, or at most `jobs` if that is above 1.
+        settings: The settings and options of `train`. Each, like each axis, goes to the algorithms that have it.
+    """
+    workers = None if jobs is None or check_count("jobs", jobs) == 1 else jobs
+    path = Path(out).expanduser().absolute()
+    groups = plan_groups(datasets, algos, seeds=seeds, grid=grid or {}, out=path, settings=settings)
+    failures = run_groups(groups, together=together, here=jobs == 1 and not ray, workers=workers, ray=ray)
+    result = sum_up(groups, failures, path)
+    if failures:
+        name, problem = next(iter(failures.items()))
+        message = f"{counted(len(failures), 'run')} failed; see the result's failures. The first is {name}: {problem}"
+        warnings.warn(printable(message), RuntimeWarning, stacklevel=2)
+    return result
