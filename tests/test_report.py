@@ -14,6 +14,7 @@ from rlhub.errors import StoreError, UsageError
 
 from support.episodes import numbered_episodes, rich_episode
 from support.skipping import skip_unless_forbidden
+from support.sweeps import scored, stand_in_trainer, write_run
 
 HOSTILE = '<img src=x onerror="document.title=1"></title><script>document.title=1</script>\x1b[2J'
 
@@ -103,6 +104,34 @@ def test_runs_are_plotted_side_by_side(browser, cli, tmp_path):
     curves = browser.find_elements("css selector", "svg[aria-label^='test/return'] path")
     assert [curve.get_attribute("d").count("L") for curve in curves] == [1, 1]
     assert rlhub.report(runs, tmp_path / "same.html").read_bytes() == (tmp_path / "page.html").read_bytes()
+
+
+def test_a_sweeps_seeds_become_one_line_and_one_band(browser, cli, tmp_path, monkeypatch):
+    stand_in_trainer(monkeypatch, lambda algo, seed: scored([seed, seed + 1, seed + 2], success_rate=0.5))
+    dataset = rlhub.load_dataset("pendulum-mixed", max_episodes=1)
+    result = rlhub.sweep(dataset, ["bc", "iql"], seeds=range(32), out=tmp_path / "runs/deep/sweep")
+    cli("report", tmp_path / "runs", "--out", tmp_path / "page.html")
+    text = open_page(browser, tmp_path / "page.html")
+    for part in ("64 runs", "test 17.5 ± 9.38", "test 0.5 ± 0", "standard deviation", "0 to 31", "test/success_rate"):
+        assert part in text
+    assert "seed-31" not in text
+    for shape in ("path", "polygon"):
+        assert len(browser.find_elements("css selector", f"svg[aria-label^='test/return'] {shape}")) == 2
+    browser.find_element("tag name", "summary").click()
+    assert "iql/seed-31" in browser.find_element("tag name", "details").text
+    assert rlhub.report(result, tmp_path / "same.html").read_bytes() == (tmp_path / "page.html").read_bytes()
+    smaller = rlhub.sweep(dataset, "bc", seeds=range(2), out=result.path)
+    assert "<h1>2 runs</h1>" in rlhub.report(smaller, tmp_path / "page.html").read_text("utf-8")
+
+
+def test_only_other_seeds_of_the_same_settings_are_grouped(tmp_path):
+    dataset = rlhub.load_dataset("pendulum-mixed", max_episodes=1)
+    for name, settings in {"a": {}, "b": {"seed": 1}, "c": {"seed": 2, "beta": 1}, "d": {"seed": 1}}.items():
+        best = {"metric": "validation/loss", "value": 0.25, "step": 5}
+        write_run(tmp_path / "runs" / name, dataset, "iql", settings, [{"step": 5, "validation/loss": 0.25}], best=best)
+    page = rlhub.report(tmp_path / "runs", tmp_path / "page.html").read_text("utf-8")
+    assert "<th>setting</th><th>a and 1 more</th><th>c</th><th>d</th>" in page
+    assert "best validation/loss 0.25 ± 0" in page
 
 
 def test_a_notebook_shows_the_schema_the_licence_and_the_true_frames(rlhub_fake):

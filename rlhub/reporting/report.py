@@ -8,18 +8,30 @@ from typing import Any
 from rlhub.dataset.dataset import Dataset
 from rlhub.errors import StoreError, UsageError
 from rlhub.reporting.datasets import dataset_page
+from rlhub.store.manifest import is_store
 from rlhub.store.staging import new_file
 
 
 def runs_in(folder: Path) -> list[Path]:
-    """A run's folder, or the runs of a sweep's."""
-    patterns = ("run.json", "*/run.json", "*/*/run.json")
-    return next(filter(None, (sorted(file.parent.resolve() for file in folder.glob(p)) for p in patterns)), [])
+    """A run's folder, or the runs at any depth below a folder."""
+    runs, seen = [], set()
+    for place, folders, files in os.walk(folder, followlinks=True):
+        path = Path(place).resolve()
+        is_new, is_run = path not in seen, "run.json" in files  # A link may lead in a circle.
+        seen.add(path)
+        if is_new and is_run:
+            runs.append(path)
+        # Hidden folders hold files that are still being written.
+        is_searched = is_new and not is_run and not is_store(path)
+        folders[:] = sorted(name for name in folders if is_searched and not name.startswith("."))
+    return runs
 
 
 def _run_folders(given: Any) -> list[Path]:
     path = given if isinstance(given, str | os.PathLike) else getattr(given, "path", None)
-    if path is None or not (folders := runs_in(Path(path).expanduser())):
+    # A sweep's result knows its own runs, and its folder may hold others too.
+    places = getattr(given, "_folders", [] if path is None else [path])
+    if not (folders := [run for place in places for run in runs_in(Path(place).expanduser())]):
         raise UsageError(f"report takes one dataset, or runs that were written to a folder, not {given!r:.80}.")
     return folders
 
@@ -28,7 +40,7 @@ def report(subject: Any, out: str | os.PathLike[str]) -> Path:
     """Write one self-contained HTML page, and return its path. An earlier page at `out` is replaced.
 
     Args:
-        subject: A dataset; or a run, the folder of a run or a sweep, or a list of those.
+        subject: A dataset; or a run, a sweep's result, a folder with runs at any depth, or a list of those.
     """
     target = Path(out).expanduser().absolute()
     if target.exists() and target.suffix.lower() not in (".html", ".htm"):
