@@ -1,16 +1,16 @@
 """rlhub's side of the update benchmarks. No other benchmark knows how the trainer runs an update."""
 
 import itertools
+from contextlib import ExitStack
 
 import torch
 
 import rlhub
-from benchmarks.data import has_discrete_actions
 from benchmarks.harness import Work
-from rlhub.training.algorithms import algorithm_class
-from rlhub.training.compile import Updater
-from rlhub.training.io_spec import task_of
-from rlhub.training.learner import Learner
+from rlhub.training.assembly import assemble
+from rlhub.training.distributed import DistributedContext
+from rlhub.training.job import Job
+from rlhub.training.plan import make_plan
 
 
 def updates(
@@ -22,24 +22,21 @@ def updates(
     seeds: int = 1,
     count: int = 1,
     hidden_sizes: tuple[int, ...] | None = None,
+    **settings: object,
 ) -> Work:
-    """Each call does `count` updates of every seed, sampling included, and does not wait for the device.
+    """Each call does `count` updates of every seed as `train` does, sampling included, and does not wait for them.
 
     Without `hidden_sizes`, the networks have the algorithm's own sizes.
     """
-    kind = algorithm_class(algo, is_discrete=has_discrete_actions(dataset))
-    config = kind.Config(hidden_sizes=hidden_sizes) if hidden_sizes else kind.Config()
-    task, updaters = task_of(dataset, config), []
-    for seed in range(seeds):
-        learner = Learner(kind(task, config), config, ranks=1, device=torch.device(device))
-        learner.steps = 1_000_000
-        updaters.append(Updater(learner, seed=seed, compile=compile))
-    buffer = rlhub.ReplayBuffer(dataset, config.batch_size, keys=learner.batch_keys(), device=device)
-    steps = itertools.count()
+    settings |= {"compile": compile, "eval_episodes": 0, **({"hidden_sizes": hidden_sizes} if hidden_sizes else {})}
+    plan = make_plan(Job(datasets=[dataset], algo=algo, settings=settings), None)
+    context = DistributedContext(torch.empty(0, device=device).device)
+    updater = assemble(plan, dict.fromkeys(range(seeds)), context, ExitStack()).updater
+    firsts, most = itertools.count(0, count), updater.feed.capacity
 
     def work() -> None:
-        for step in itertools.islice(steps, count):
-            for updater in updaters:
-                updater(buffer.sample(), step)
+        first = next(firsts)
+        for step in range(first, first + count, most):
+            updater.run(step, min(most, first + count - step))
 
     return work

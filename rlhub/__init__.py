@@ -11,7 +11,7 @@ from rlhub.own_data import from_arrays, from_episodes
 from rlhub.registry import list_datasets
 
 if TYPE_CHECKING:
-    from rlhub import samplers, values
+    from rlhub import algorithms, samplers, values
     from rlhub.checking.check import check
     from rlhub.recording.wrappers import record
     from rlhub.replay.buffer import ReplayBuffer
@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     from rlhub.sharing.export import export
     from rlhub.sharing.push import push
     from rlhub.timers import Timers
+    from rlhub.training.evaluation.evaluate import evaluate
     from rlhub.training.evaluation.fqe import fqe
-    from rlhub.training.evaluation.rollout import evaluate
-    from rlhub.training.policy import load_policy
+    from rlhub.training.finetune import finetune
+    from rlhub.training.saved_policy import load_policy
     from rlhub.training.sweeps.sweep import sweep
     from rlhub.training.trainer import train
 
@@ -34,11 +35,13 @@ __all__ = [
     "ReplayBuffer",
     "RlhubError",
     "Timers",
+    "algorithms",
     "check",
     "concat",
     "errors",
     "evaluate",
     "export",
+    "finetune",
     "fqe",
     "from_arrays",
     "from_episodes",
@@ -60,10 +63,11 @@ _LAZY = {
     "ReplayBuffer": "rlhub.replay.buffer",
     "Timers": "rlhub.timers",
     "check": "rlhub.checking.check",
-    "evaluate": "rlhub.training.evaluation.rollout",
+    "evaluate": "rlhub.training.evaluation.evaluate",
     "export": "rlhub.sharing.export",
+    "finetune": "rlhub.training.finetune",
     "fqe": "rlhub.training.evaluation.fqe",
-    "load_policy": "rlhub.training.policy",
+    "load_policy": "rlhub.training.saved_policy",
     "push": "rlhub.sharing.push",
     "record": "rlhub.recording.wrappers",
     "report": "rlhub.reporting.report",
@@ -74,7 +78,7 @@ _LAZY = {
 if not TYPE_CHECKING:  # Otherwise a type checker would accept any misspelt name.
 
     def __getattr__(name: str) -> Any:
-        if name in ("samplers", "values"):
+        if name in ("algorithms", "samplers", "values"):
             return importlib.import_module(f"rlhub.{name}")
         if name in _LAZY:
             return getattr(importlib.import_module(_LAZY[name]), name)

@@ -12,28 +12,28 @@ from rlhub.progress import progress_bar
 from rlhub.recording.wrappers import Recorder, environment_of, open_recording
 from rlhub.spec import Environment
 
-Player = Callable[[int], Callable[[Any], Any]]
-"""Given an episode's seed, the function from an observation to an action."""
+Player = Callable[[int, dict[str, Any]], Callable[[Any, float], Any]]
+"""Given an episode's seed and first info, the function from an observation and the last reward to an action."""
 
 
 def _at_random(env: Any) -> Player:
-    def begin(seed: int) -> Callable[[Any], Any]:
+    def begin(seed: int, _info: dict[str, Any]) -> Callable[[Any, float], Any]:
         env.action_space.seed(seed)
-        return lambda _: env.action_space.sample()
+        return lambda *_: env.action_space.sample()
 
     return begin
 
 
-def _environment_and_player(name: str, run: str | None, split: str) -> tuple[Any, Any, Player]:
+def _environment_and_player(name: str, run: str | None, split: str, code: dict[str, Any]) -> tuple[Any, Any, Player]:
     if run is None:
         environment = environment_named(name, None)
         env = make_env(environment, split)
         return environment, env, _at_random(env)
     from rlhub.training.evaluation.rollout import player_of  # These need torch.
-    from rlhub.training.policy import load_policy
+    from rlhub.training.saved_policy import load_policy
 
-    policy = load_policy(run)
-    environment = environment_named(name, policy._task.environment)
+    policy = load_policy(run, **code)
+    environment = environment_named(name, policy._spec.environment)
     env = make_env(environment, split)
     return environment, env, player_of(policy, env, name)
 
@@ -49,10 +49,12 @@ def play(
     split: str,
     resume: bool,
     overwrite: bool,
+    algo: str | None,
+    encoder: str | None,
 ) -> Dataset:
     """The limits count what `path` already holds, so a resumed recording ends as an unbroken one would."""
     most_episodes, most_steps = episodes or (math.inf if steps else 100), steps or math.inf
-    environment, env, player = _environment_and_player(name, run, split)
+    environment, env, player = _environment_and_player(name, run, split, {"algo": algo, "encoder": encoder})
     is_gymnasium = environment["library"] == "gymnasium"
     described = environment_of(env) if is_gymnasium else Environment(**environment | {"stand_in_for": None})
     recording = open_recording(env, described, path, resume=resume, overwrite=overwrite)
@@ -60,10 +62,11 @@ def play(
     # The recording is closed and not the recorder, so that Ctrl-C keeps whole episodes only.
     with closing(env), closing(recording), progress_bar("Recording", steps, "step", initial=recording.steps) as bar:
         while recording.episodes < most_episodes and recording.steps < most_steps:
-            act = player(own_seed := seed + recording.episodes)
-            observation, _ = recorder.reset(seed=own_seed)
+            observation, info = recorder.reset(seed=(own_seed := seed + recording.episodes))
+            act, reward = player(own_seed, info), 0.0
             for _ in range(LONGEST_EPISODE):
-                observation, _, terminated, truncated, _ = recorder.step(act(observation))
+                observation, earned, terminated, truncated, _ = recorder.step(act(observation, reward))
+                reward = float(earned)
                 bar.update()
                 if terminated or truncated:
                     break

@@ -12,15 +12,16 @@ import pytest
 
 import rlhub
 import rlhub.plugin
+from rlhub import algorithms
 from rlhub.checking.finding import Finding
 from rlhub.cli import main
 from rlhub.store.manifest import FORMAT_VERSION
-from rlhub.training.algorithms import ALGORITHMS
 from rlhub.training.config import Schedule, names_of
-from rlhub.training.evaluation.rollout import Evaluation
+from rlhub.training.evaluation.evaluate import Evaluation
 from rlhub.training.policy import Policy
+from rlhub.training.registry import built_in
+from rlhub.training.result import Run
 from rlhub.training.sweeps.result import Sweep
-from rlhub.training.trainer import Run
 
 from support.released import FRAMES, LOCKED, OBSERVATIONS, RUN_SETTINGS, episodes, mirror_file
 from support.stored import assert_same_data, assert_steps
@@ -29,6 +30,10 @@ RELEASED = Path(__file__).parent / "released"
 SURFACE = RELEASED / "public.txt"
 RESULTS = (Evaluation, Finding, Policy, Run, Sweep)
 """What users get, and never make."""
+GIVEN = (rlhub.Dataset, algorithms.Batch, algorithms.Noise, algorithms.ObsActionSpec, algorithms.PolicyInput)
+"""The same, among the names that a module exports."""
+BASES = (algorithms.Actor, algorithms.Algorithm, algorithms.Config, rlhub.samplers.Sampler)
+"""Their members are listed once, and not again for each subclass."""
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -75,13 +80,16 @@ def members(name, value):
         own = [n for n, item in vars(value).items() if getattr(item, "__module__", "") == value.__name__]
         for member in (n for n in getattr(value, "__all__", own) if not n.startswith("_")):
             item = getattr(value, member)
-            if value is not rlhub.errors or inspect.isclass(item):
+            if value is algorithms and item is rlhub.Dataset:
+                yield f"{name}.{member}"
+            elif value is not rlhub.errors or inspect.isclass(item):
                 yield from members(f"{name}.{member}", item)
     elif inspect.isclass(value):
-        is_made_by_users = not issubclass(value, BaseException) and value not in (rlhub.Dataset, *RESULTS)
+        is_made_by_users = not issubclass(value, BaseException) and value not in (*GIVEN, *RESULTS)
         yield from parameters(name, value) if is_made_by_users else [name]
         names = {n for kind in value.__mro__ if kind.__module__.startswith("rlhub") for n in vars(kind)}
         names |= {field.name for field in dataclasses.fields(value)} if dataclasses.is_dataclass(value) else set()
+        names -= {n for base in value.__mro__[1:] if base in BASES for n in vars(base)}
         for member in sorted(n for n in names if not n.startswith("_")):
             item = getattr(value, member, None)
             yield from parameters(f"{name}.{member}", item) if inspect.isfunction(item) else [f"{name}.{member}"]
@@ -102,8 +110,8 @@ def flags(name, command):
 
 def surface():
     yield from (f"setting {name}" for name in names_of(Schedule))
-    for algo, forms in ALGORITHMS.items():
-        yield from (f"setting {algo} {name}" for form in forms if form for name in names_of(form.Config))
+    for algo, entry in built_in().items():
+        yield from (f"setting {algo} {name}" for form in entry.forms for name in names_of(form.Config))
     yield from members("rlhub", rlhub)
     yield from members("rlhub.plugin", rlhub.plugin)
     for kind in RESULTS:

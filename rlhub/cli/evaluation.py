@@ -7,7 +7,8 @@ import click
 
 from rlhub import loading
 from rlhub.cli.output import json_option, print_facts, print_json
-from rlhub.cli.settings import device_option, env_option, set_option, settings_of
+from rlhub.cli.settings import algo_option, device_option, encoder_option, env_option, set_option, settings_of
+from rlhub.dataset.dataset import concat
 from rlhub.errors import UsageError
 
 
@@ -15,11 +16,12 @@ def _print_fitted_value(
     policy: Any, dataset: str | None, described: dict[str, Any], settings: dict[str, Any], as_json: bool
 ) -> None:
     from rlhub.training.evaluation.fqe import fqe
+    from rlhub.training.finetune import datasets_of
 
-    data = loading.load_dataset(dataset) if dataset else loading.find_cached(described["dataset"]["digest"])
-    if data is None:
+    parts = [loading.load_dataset(dataset)] if dataset else datasets_of(described)
+    if parts is None:
         raise UsageError("The run's dataset is not in the cache. Name it: rlhub eval RUN DATASET --fqe.")
-    value, gamma = fqe(policy, data, **settings), settings["gamma"]
+    value, gamma = fqe(policy, concat(parts), **settings), settings["gamma"]
     if as_json:
         print_json({"fqe": value, "gamma": float(gamma)})
     else:
@@ -38,6 +40,9 @@ def _print_fitted_value(
     "--fqe", is_flag=True, help="Fitted Q evaluation on DATASET, by default the run's. It needs no simulator."
 )
 @click.option("--steps", help="Updates of fitted Q evaluation.")
+@click.option("--checkpoint", metavar="last|best", help="By default, the weights that the run acts with.")
+@algo_option
+@encoder_option
 @set_option
 @device_option
 @json_option
@@ -52,11 +57,12 @@ def eval_(
     **options: Any,
 ) -> None:
     """Evaluate the policy in the folder RUN, by roll-outs or from data alone."""
-    from rlhub.training.evaluation import early_stopping, rollout, vector_envs
-    from rlhub.training.policy import load_policy
+    from rlhub.training.evaluation import evaluate, vector_envs
     from rlhub.training.runs import RunFolder
+    from rlhub.training.saved_policy import load_policy
 
-    policy, described = load_policy(run, device=device), RunFolder(run).description()
+    which = {name: options.pop(name) for name in ("algo", "encoder", "checkpoint")}
+    policy, described = load_policy(run, device=device, **which), RunFolder(run).description()
     if fqe:
         settings = {"gamma": described["settings"]["gamma"], "seed": options["seed"], "device": device}
         _print_fitted_value(policy, dataset, described, settings | settings_of(assignments, steps=steps), as_json)
@@ -64,9 +70,9 @@ def eval_(
     if dataset or steps or assignments:
         raise UsageError("DATASET, --steps and --set belong to --fqe. Add it, or leave them out.")
     env, split = options.pop("env") or described["env"], options.pop("split")
-    splits = [split] if split else vector_envs.splits_of(vector_envs.environment_of(env, policy._task.environment))
-    results = {name: rollout.evaluate(policy, env, split=name, **options) for name in splits}
-    gap = early_stopping.generalisation_gap(results)
+    splits = [split] if split else vector_envs.splits_of(vector_envs.environment_of(env, policy._spec.environment))
+    results = {name: evaluate.evaluate(policy, env, split=name, **options) for name in splits}
+    gap = evaluate.generalisation_gap(results)
     if as_json:
         print_json(
             {"evaluations": {name: result.as_json() for name, result in results.items()}, "generalisation_gap": gap}

@@ -1,4 +1,4 @@
-"""A run's settings as flags, for `train`, `eval` and `sweep`."""
+"""A run's settings as flags, for `train`, `finetune`, `eval` and `sweep`."""
 
 import functools
 from collections.abc import Callable
@@ -13,6 +13,8 @@ from rlhub.errors import UsageError
 
 env_option = click.option("--env", help="A Gymnasium id to evaluate in. By default, the data's.")
 device_option = click.option("--device", help="Such as cpu or cuda. By default a GPU, if there is one.")
+algo_option = click.option("--algo", metavar="FILE.py:CLASS", help="The run's algorithm, if it is your own.")
+encoder_option = click.option("--encoder", metavar="FILE.py:NAME", help="The run's encoder, if it is your own.")
 set_option = click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Any setting.")
 
 
@@ -21,6 +23,7 @@ _SETTING_FLAGS = {
     "epochs": "How many passes over the data, in place of --steps.",
     "batch_size": "Over all ranks.",
     "hidden_sizes": "Such as 256,256.",
+    "encoder": "auto, mlp, impala, nature, or your own function as FILE.py:NAME.",
     "eval_every": "Updates between evaluations.",
     "eval_episodes": "Episodes in each evaluation; 0 for none.",
     "checkpoint_every": "Updates between checkpoints.",
@@ -31,7 +34,16 @@ _SETTING_FLAGS = {
 
 
 _NOT_SETTINGS = {"dataset", "algo", "policy", "out", "env", "device", "preset", "resume", "overwrite"}
-_NOT_SETTINGS |= {"callback", "tensorboard"}
+_NOT_SETTINGS |= {
+    "callback",
+    "tensorboard",
+    "weights",
+    "sampler",
+    "transform",
+    "validation",
+    "init_from",
+    "offline_share",
+}
 
 
 def _read_config(context: click.Context, _option: click.Parameter, path: Path | None) -> Config | None:
@@ -47,6 +59,16 @@ _config_option = click.option(
     callback=_read_config,
     help="A TOML, YAML or JSON file of options and settings. Flags override it.",
 )
+
+
+def start_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The options of a run that starts on offline data."""
+    command = click.option("--init-from", metavar="RUN", help="Start from the networks and scaling of this run.")(
+        command
+    )
+    return click.option(
+        "--validation", metavar="SHARE|DATASET", help="Hold out this share of the episodes, or use another dataset."
+    )(command)
 
 
 def training_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -12,6 +12,7 @@ from rlhub.cli.datasets import print_store
 from rlhub.cli.facts import store_facts
 from rlhub.cli.options import Resolver, dataset_options, dataset_options_with
 from rlhub.cli.output import json_option, print_json
+from rlhub.cli.settings import algo_option, encoder_option
 from rlhub.errors import UsageError
 from rlhub.wording import printable
 
@@ -21,6 +22,8 @@ from rlhub.wording import printable
 @click.argument("path", required=False, type=click.Path(path_type=Path))
 @click.option("--out", "-o", type=click.Path(path_type=Path), help="The same as PATH. By default, recordings/ENV.")
 @click.option("--policy", default="random", metavar="random|RUN", help="A run's folder. By default, random actions.")
+@algo_option
+@encoder_option
 @click.option("--episodes", type=click.IntRange(1), help="Play until PATH holds this many. By default 100.")
 @click.option("--steps", type=click.IntRange(1), help="Play whole episodes until PATH holds this many steps.")
 @click.option("--seed", default=0, type=click.IntRange(0), help="Episode n is played with this seed plus n.")

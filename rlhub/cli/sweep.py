@@ -14,7 +14,7 @@ from rlhub.cli.config import Structured
 from rlhub.cli.datasets import expanded
 from rlhub.cli.options import Resolver, dataset_options, pairs
 from rlhub.cli.output import complain, json_option, print_json
-from rlhub.cli.settings import training_options
+from rlhub.cli.settings import start_options, training_options
 from rlhub.errors import UsageError
 from rlhub.progress import logger
 
@@ -66,13 +66,14 @@ def _grid(axes: tuple[tuple[str, Any], ...]) -> dict[str, Any]:
     help="Try each of these values of a setting. Repeat it for more settings. Sizes are written 256x256.",
 )
 @click.option(
-    "--together/--no-together", default=None, help="Train a setting's seeds in one job. By default, on a GPU."
+    "--together/--no-together", default=None, help="Train a setting's seeds as one stacked model. By default, on a GPU."
 )
 @click.option("--out", type=click.Path(path_type=Path), default="runs/sweep", show_default=True)
 @click.option("--jobs", type=click.IntRange(1), help="Local processes. By default one a core, or one with a GPU.")
 @click.option(
     "--ray", "ray_address", metavar="ADDRESS", help="Use this Ray cluster, whose nodes share the file system."
 )
+@start_options
 @training_options
 @json_option
 @dataset_options

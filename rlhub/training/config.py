@@ -4,8 +4,8 @@ import json
 import math
 import types
 import typing
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import MISSING, dataclass, fields
 from numbers import Integral, Real
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -27,6 +27,11 @@ Positive = Annotated[float, Range("above 0", 1e-300)]
 NotNegative = Annotated[float, Range("at least 0", 0)]
 Fraction = Annotated[float, Range("from 0 to 1", 0, 1)]
 Sizes = tuple[Count, ...]
+EncoderFactory = Callable[[Any], Any]
+"""From the Gymnasium space of the scaled observations to a new module that gives a vector of features for each."""
+
+CUSTOM = "custom"
+"""Stands for a function among the saved settings."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,13 +42,21 @@ class Config:
     """Of one update, over all ranks."""
     hidden_sizes: Sizes = (256, 256)
     learning_rate: Positive = 3e-4
-    encoder: Literal["auto", "mlp", "impala", "nature"] = "auto"
-    """For frames. `auto` is IMPALA up to 64 pixels, and the Nature CNN above."""
+    encoder: Literal["auto", "mlp", "impala", "nature"] | EncoderFactory = "auto"
+    """A function that makes one, or a name. For frames, `auto` is IMPALA up to 64 pixels, and the Nature CNN above."""
     pixel_scale: Positive = 1 / 255
     normalize_observations: bool = True
     frame_stack: Count = 1
     random_shift: Natural = 0
     gamma: Fraction = 0.99
+    weight_decay: NotNegative = 0.0
+    """Decoupled, as in AdamW."""
+    max_grad_norm: Positive | None = None
+    """Scale each parameter group's gradient down to this norm."""
+    warmup_steps: Natural = 0
+    """Raise the learning rates linearly over this many updates."""
+    ema_decay: Fraction | None = None
+    """Act with an exponential moving average of the weights."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,29 +85,63 @@ class Schedule:
     eval_every: Count | None = None
     """By default each epoch, or a tenth of `steps` but at least 1,000."""
     eval_episodes: Natural = 10
+    validate_every: Count | None = None
+    """By default `eval_every` if that is given, each epoch, or 10 to 100 times in the run."""
+    monitor: str | None = None
+    """The metric that picks the best checkpoint and that `patience` watches."""
     patience: Count | None = None
-    """Stop after this many evaluations without a validation gain above `min_gain`."""
+    """Stop after this many evaluations without a gain above `min_gain`."""
     min_gain: NotNegative = 0.0
     action_scale: Positive = 1.0
     """The environment takes this many times the data's action."""
     compile: bool | None = None
     """By default, long runs are compiled."""
+    device_sampling: bool | None = None
+    """Keep the data on the device, and gather batches inside the update. By default, where the data fits."""
+    cuda_graphs: bool = True
+    updates_per_graph: Count = 50
+    tf32: bool = True
+    """Use TensorFloat-32 for matrix products and convolutions on a GPU."""
+    bfloat16: bool | None = None
+    """Run the built-in convolutions in bfloat16. By default, on a GPU that has it."""
 
 
 def names_of(kind: Any) -> list[str]:
     return [field.name for field in fields(kind)]
 
 
+def as_json(settings: Any) -> dict[str, Any]:
+    """The values of a settings class, as a run folder keeps them."""
+    values = {name: getattr(settings, name) for name in names_of(settings)}
+    return {name: CUSTOM if callable(value) else value for name, value in values.items()}
+
+
 def build(kind: type[T], given: Mapping[str, Any]) -> T:
     """A settings class from the given values that are its own. Text is parsed, as the command line has only that."""
     hints = typing.get_type_hints(kind, include_extras=True)
     values = {}
-    for name in given.keys() & hints.keys():
-        try:
-            values[name] = _converted(given[name], hints[name])
-        except ValueError as error:
-            raise UsageError(f"The setting {name} must be {error}, not {given[name]!r}.") from None
+    for field in fields(kind):  # type: ignore[arg-type]
+        name = field.name
+        if name in given:
+            try:
+                values[name] = _converted(given[name], hints[name])
+            except ValueError as error:
+                raise UsageError(f"The setting {name} must be {error}, not {given[name]!r}.") from None
+        elif field.default is MISSING and field.default_factory is MISSING:
+            raise UsageError(f"The setting {name} has no default. Give it, as {name}= or --set {name}=VALUE.")
     return kind(**values)
+
+
+def is_supported(hint: Any) -> bool:
+    """Whether a setting of this type can be typed on a command line, and saved as JSON."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        return all(option is types.NoneType or option == EncoderFactory or is_supported(option) for option in arguments)
+    if origin is Annotated:
+        return is_supported(arguments[0])
+    if origin is tuple:
+        return all(item is ... or is_supported(item) for item in arguments)
+    return origin is Literal or hint in (bool, int, float, str)
 
 
 def _parsed(value: Any) -> Any:
@@ -110,22 +157,55 @@ def _converted(value: Any, hint: Any) -> Any:
     """`value` as the type `hint`, or a ValueError whose text says what it should be."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
-        return None if _parsed(value) is None else _converted(value, arguments[0])
+        return _one_of(value, arguments)
     if origin is Literal:
-        if value not in arguments:
-            raise ValueError(f"one of {', '.join(arguments)}")
-        return value
+        for choice in arguments:
+            if value == choice or _parsed(value) == choice:
+                return choice
+        raise ValueError(f"one of {', '.join(map(str, arguments))}")
     if origin is Annotated:
-        number, limits = _converted(value, arguments[0]), arguments[1]
-        if not limits.low <= number <= limits.high:
+        converted, limits = _converted(value, arguments[0]), arguments[1]
+        if isinstance(limits, Range) and not limits.low <= converted <= limits.high:
             raise ValueError(limits.words)
-        return number
+        return converted
     if origin is tuple:
-        items = [item for item in value.strip("()[] ").split(",") if item] if isinstance(value, str) else value
-        if not isinstance(items, Sequence) or not items:
-            raise ValueError("one or more sizes, such as (256, 256)")
-        return tuple(_converted(item, arguments[0]) for item in items)
-    value = _parsed(value)
+        return _tuple_of(value, arguments)
+    if hint == EncoderFactory:
+        if not callable(value):
+            raise ValueError("a function")
+        return value
+    if hint is str:
+        if not isinstance(value, str):
+            raise ValueError("text")
+        return value
+    return _number(_parsed(value), hint)
+
+
+def _one_of(value: Any, options: Sequence[Any]) -> Any:
+    if types.NoneType in options and _parsed(value) is None:
+        return None
+    complaints = []
+    for option in options:
+        if option is not types.NoneType:
+            try:
+                return _converted(value, option)
+            except ValueError as error:
+                complaints.append(str(error))
+    raise ValueError(", or ".join(complaints))
+
+
+def _tuple_of(value: Any, hints: Sequence[Any]) -> tuple[Any, ...]:
+    items = [item.strip() for item in value.strip("()[] ").split(",") if item] if isinstance(value, str) else value
+    if not isinstance(items, Sequence) or not items:
+        raise ValueError("one or more values, such as (256, 256)")
+    if hints[-1] is ...:
+        hints = [hints[0]] * len(items)
+    if len(items) != len(hints):
+        raise ValueError(f"{len(hints)} values")
+    return tuple(map(_converted, items, hints))
+
+
+def _number(value: Any, hint: Any) -> Any:
     if hint is bool or isinstance(value, bool):
         if hint is not bool or not isinstance(value, bool):
             raise ValueError("true or false" if hint is bool else "a number")

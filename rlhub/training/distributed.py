@@ -2,43 +2,67 @@
 
 import hashlib
 import os
-import signal
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
 import torch
-from torch import distributed, nn
+from torch import Tensor, distributed, nn
 
 from rlhub.dataset.tensors import checked_device
-from rlhub.errors import TrainingError
+from rlhub.errors import RlhubError, TrainingError
 
 # The others wait while the first rank evaluates.
 _TIMEOUT = timedelta(hours=2)
 
 
-class Team:
-    """Rank 0 leads: only it evaluates, prints and writes."""
+class DistributedContext:
+    """Rank 0 is the main process: only it evaluates, prints and writes."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, *, alone: bool = False) -> None:
         self.device = device
-        is_joined = distributed.is_available() and distributed.is_initialized()
-        self.rank, self.size = (distributed.get_rank(), distributed.get_world_size()) if is_joined else (0, 1)
-        self.leads = self.rank == 0
+        is_joined = not alone and distributed.is_available() and distributed.is_initialized()
+        self.rank, self.world_size = (distributed.get_rank(), distributed.get_world_size()) if is_joined else (0, 1)
+        self.is_main_process = self.rank == 0
         # On the CPU, so that agreeing never waits for a GPU.
-        self._group = distributed.new_group(backend="gloo", timeout=_TIMEOUT) if self.size > 1 else None
+        self._group = distributed.new_group(backend="gloo", timeout=_TIMEOUT) if self.world_size > 1 else None
 
     def gather(self, value: Any) -> list[Any]:
         """Every rank's value."""
-        values = [value] * self.size
-        if self.size > 1:
+        values = [value] * self.world_size
+        if self.world_size > 1:
             distributed.all_gather_object(values, value, self._group)
         return values
 
-    def largest(self, number: int) -> int:
-        if self.size == 1:
+    def on_main(self, work: Callable[[], object]) -> None:
+        """Do `work` in the main process once all have come this far. If it fails there, it fails everywhere."""
+        self.gather(None)
+        failure = None
+        if self.is_main_process:
+            try:
+                work()
+            except RlhubError as error:
+                failure = error
+        shared = self.gather(failure)[0]
+        if shared is not None:
+            raise failure or shared
+
+    @property
+    def can_be_captured(self) -> bool:
+        """Whether averaging can be part of a CUDA graph. NCCL's can, and Gloo's goes through the host."""
+        return self.world_size == 1 or "nccl" in str(distributed.get_backend())
+
+    def all_reduce_mean(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        if self.world_size == 1:
+            return list(tensors)
+        flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
+        distributed.all_reduce(flat)
+        parts = (flat / self.world_size).split([tensor.numel() for tensor in tensors])
+        return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
+
+    def all_reduce_max(self, number: int) -> int:
+        if self.world_size == 1:
             return number
         shared = torch.tensor(number)
         distributed.all_reduce(shared, distributed.ReduceOp.MAX, self._group)
@@ -54,40 +78,26 @@ class Team:
         return digest.hexdigest()
 
 
-@contextmanager
-def join_team(device: str | torch.device | None) -> Iterator[Team]:
-    """By default on a GPU if there is one. Under `torchrun`, a process group is made unless the caller has one."""
-    is_launched = int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ
-    wanted = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    if is_launched and str(wanted) == "cuda":
-        wanted = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
-    place = checked_device(wanted)
+def default_device(device: str | torch.device | None) -> torch.device:
+    """The given device, or a GPU if there is one."""
+    place = checked_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     assert place is not None
+    return place
+
+
+@contextmanager
+def distributed_context(device: str | torch.device | None) -> Iterator[DistributedContext]:
+    """Under `torchrun`, a process group is made unless the caller has one."""
+    is_launched = int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ
+    if is_launched and str(device or "cuda") == "cuda" and torch.cuda.is_available():
+        device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    place = default_device(device)
     is_ours = is_launched and not distributed.is_initialized()
     with torch.cuda.device(place if place.type == "cuda" else -1):
         if is_ours:
             distributed.init_process_group("nccl" if place.type == "cuda" else "gloo", timeout=_TIMEOUT)
         try:
-            yield Team(place)
+            yield DistributedContext(place)
         finally:
             if is_ours:
                 distributed.destroy_process_group()
-
-
-@contextmanager
-def caught_signals() -> Iterator[list[int]]:
-    """Collects Ctrl-C and SIGTERM, so that a run can stop between two updates. A second Ctrl-C is not held back."""
-    caught: list[int] = []
-
-    def note(number: int, _frame: Any) -> None:
-        if number == signal.SIGINT and caught.count(number) >= 1 + ("TORCHELASTIC_RUN_ID" in os.environ):
-            raise KeyboardInterrupt  # torchrun passes on the signal that its workers also get from the terminal.
-        caught.append(number)
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, note) for number in numbers}
-    try:
-        yield caught
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -1,4 +1,4 @@
-"""What a policy sees and does: the data's fields in the form that networks need. A run folder keeps it as JSON."""
+"""What a policy sees and does: the data's leaves in the form that networks need. A run folder keeps it as JSON."""
 
 import math
 from collections.abc import Mapping
@@ -16,12 +16,14 @@ from rlhub.reading.images import is_image
 from rlhub.spaces import Space
 from rlhub.training.config import Config
 from rlhub.trees import Key, dotted
+from rlhub.wording import listed
 
+DISCRETE_SPACES = ("Discrete", "MultiDiscrete", "MultiBinary")
 _MOST_CATEGORIES = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Field:
+class TensorSpec:
     """One leaf of the observation or the action. `center` and `scale` have a number for each of its values."""
 
     key: Key
@@ -30,76 +32,142 @@ class Field:
     dtype: str
     center: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
-    start: int = 0
-    count: int = 0
+    start: int | tuple[int, ...] = 0
+    """A category's first value. A multi-discrete action has one for each dimension."""
+    count: int | tuple[int, ...] = 0
+    """How many values a category has, likewise."""
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return self.count if isinstance(self.count, tuple) else (self.count,)
 
     @property
     def size(self) -> int:
-        return self.count if self.kind == "category" else math.prod(self.shape)
+        return sum(self.counts) if self.kind == "category" else math.prod(self.shape)
+
+    @property
+    def scaled_shape(self) -> tuple[int, ...]:
+        """The shape that networks see: a category is one-hot, and a lone number is a vector."""
+        return (self.size,) if self.kind == "category" or not self.shape else self.shape
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task:
-    observations: tuple[Field, ...]
-    actions: tuple[Field, ...]
+class ObsActionSpec:
+    """The shapes and kinds of what a policy sees and does."""
+
+    observations: tuple[TensorSpec, ...]
+    actions: tuple[TensorSpec, ...]
     observation_space: Space
     action_space: Space
     environment: Mapping[str, Any] | None
     reference_scores: tuple[float, float] | None
+    frame_stack: int = 1
 
     @property
     def is_discrete(self) -> bool:
+        """True for multi-discrete actions too."""
         return self.actions[0].kind == "category"
 
     @property
+    def is_multi_discrete(self) -> bool:
+        return isinstance(self.actions[0].count, tuple)
+
+    @property
+    def has_frames(self) -> bool:
+        return any(leaf.kind == "image" for leaf in self.observations)
+
+    @property
+    def observation_size(self) -> int:
+        """How many numbers a scaled observation has, with its whole frame stack."""
+        return self.frame_stack * sum(leaf.size for leaf in self.observations)
+
+    @property
     def action_size(self) -> int:
-        """How many actions there are, or how many numbers one has."""
-        return sum(field.size for field in self.actions)
+        """How many numbers a continuous action has, or how many choices there are, over all dimensions."""
+        return sum(leaf.size for leaf in self.actions)
 
-    @staticmethod
-    def from_json(saved: Mapping[str, Any]) -> "Task":
-        def restored(field: dict[str, Any]) -> Field:
-            values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in field.items()}
-            return Field(**values)
 
-        leaves = {name: tuple(map(restored, saved[name])) for name in ("observations", "actions")}
-        return Task(**{**saved, **leaves})
+def spec_from_json(saved: Mapping[str, Any], config: Config) -> ObsActionSpec:
+    def restored(leaf: dict[str, Any]) -> TensorSpec:
+        values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in leaf.items()}
+        return TensorSpec(**values)
+
+    leaves = {name: tuple(map(restored, saved[name])) for name in ("observations", "actions")}
+    return ObsActionSpec(**{**saved, **leaves, "frame_stack": config.frame_stack})
 
 
 def has_discrete_actions(dataset: Dataset) -> bool:
     space = dataset._view.about["action_space"]
     if space is None:
         raise UsageError("The dataset has no actions, so no policy can be learnt from it. Load it with its actions.")
-    return bool(space["type"] == "Discrete")
+    return space["type"] in DISCRETE_SPACES
 
 
-def task_of(dataset: Dataset, config: Config) -> Task:
+def spec_of(dataset: Dataset, config: Config) -> ObsActionSpec:
     about = dataset._view.about
     if not len(dataset):
         raise UsageError("The dataset is empty: its view selects no episode. Check the selection.")
     observed = spaces.leaf_spaces(about["observation_space"], OBSERVATION)
-    observations = [field for key in sorted(observed) if (field := _observation(dataset, key, observed[key], config))]
+    observations = [leaf for key in sorted(observed) if (leaf := _observation(dataset, key, observed[key], config))]
     if not observations:
         raise UsageError("The observations are all text or bytes, and networks need numbers or frames.")
     space = about["action_space"]
     if has_discrete_actions(dataset):
-        actions = [_category(ACTION, space)]
+        actions = [category_of(ACTION, space)]
     else:
         actions = [_action(dataset, key, leaf) for key, leaf in sorted(spaces.leaf_spaces(space, ACTION).items())]
-    return Task(
+    return ObsActionSpec(
         observations=tuple(observations),
         actions=tuple(actions),
+        frame_stack=config.frame_stack,
         **{name: about[name] for name in ("observation_space", "action_space", "environment", "reference_scores")},
     )
 
 
-def _category(key: Key, space: Space) -> Field:
-    if space["n"] > _MOST_CATEGORIES:
-        raise UsageError(f"{dotted(key)} would have {space['n']:,} categories. Load it with discrete=False.")
-    return Field(key=key, kind="category", shape=(), dtype="int64", start=space["start"], count=space["n"])
+def category_of(key: Key, space: Space) -> TensorSpec:
+    shape = spaces.shape_of(space)
+    if space["type"] == "Discrete":
+        start, count = space["start"], space["n"]
+    else:  # MultiBinary has neither of these.
+        start, count = (_flat(np.broadcast_to(v, shape)) for v in (space.get("start", 0), space.get("nvec", 2)))
+    leaf = TensorSpec(key=key, kind="category", shape=shape, dtype="int64", start=start, count=count)
+    if leaf.size > _MOST_CATEGORIES:
+        raise UsageError(f"{dotted(key)} would have {leaf.size:,} categories. Load it with discrete=False.")
+    return leaf
 
 
-def _flat(values: Any) -> tuple[float, ...]:
+def holds(outer: TensorSpec, inner: TensorSpec) -> bool:
+    """Whether every value of one leaf is a value of the other."""
+    if (outer.key, outer.kind, outer.shape) != (inner.key, inner.kind, inner.shape):
+        return False
+    first, last = (
+        np.less_equal(outer.start, inner.start),
+        np.add(outer.start, outer.count) >= np.add(inner.start, inner.count),
+    )
+    return bool(np.all(first & last))
+
+
+def check_data_fits(spec: ObsActionSpec, dataset: Dataset, config: Config, subject: str, other: str) -> None:
+    """Networks that were made for `spec`, which is that of `other`, must be able to read this dataset."""
+    own = spec_of(dataset, config)
+    for kind in ("observation", "action"):
+        theirs, ours = getattr(spec, f"{kind}_space"), getattr(own, f"{kind}_space")
+        leaves = {leaf.key: leaf for leaf in getattr(own, f"{kind}s")}
+        fits = all(leaf.key in leaves and holds(leaf, leaves[leaf.key]) for leaf in getattr(spec, f"{kind}s"))
+        if not fits or len(leaves) != len(getattr(spec, f"{kind}s")):
+            raise UsageError(
+                f"The {kind}s of {subject} are {spaces.summary(ours)}, and those of {other} are "
+                f"{spaces.summary(theirs)}. Load both in the same way."
+            )
+        for name in ("names", "labels"):
+            if theirs.get(name) and ours.get(name) and list(theirs[name]) != list(ours[name]):
+                raise UsageError(
+                    f"The {kind} {name} of {subject} are {listed(ours[name])}, and those of {other} are "
+                    f"{listed(theirs[name])}. Load both with the same {name}, in the same order."
+                )
+
+
+def _flat(values: Any) -> tuple[Any, ...]:
     return tuple(np.ravel(values).tolist())
 
 
@@ -112,35 +180,36 @@ def _finite_stats(dataset: Dataset, key: Key) -> dict[str, Any]:
     return stats
 
 
-def _observation(dataset: Dataset, key: Key, space: Space, config: Config) -> Field | None:
+def _observation(dataset: Dataset, key: Key, space: Space, config: Config) -> TensorSpec | None:
     column = dataset._view.columns[key]
     shape, dtype = column.row_shape, column.dtype
     if dtype.kind not in "biuf" or not math.prod(shape):
-        logger.info("The networks do not see %s, which holds no real numbers.", dotted(key))
+        logger.info("The networks do not see %s, which is not numeric.", dotted(key))
         return None
     if space["type"] == "Discrete":
-        return _category(key, space)
+        return category_of(key, space)
     if is_image(dtype, shape) and config.encoder != "mlp":
-        return Field(key=key, kind="image", shape=shape, dtype=dtype.name)
+        return TensorSpec(key=key, kind="image", shape=shape, dtype=dtype.name)
     mean, deviation = np.zeros(shape), np.full(shape, 1 / config.pixel_scale if is_image(dtype, shape) else 1.0)
     if config.normalize_observations and not is_image(dtype, shape):
         stats = _finite_stats(dataset, key)
         mean, deviation = stats["mean"], stats["std"] + 1e-3
-    return Field(key=key, kind="vector", shape=shape, dtype=dtype.name, center=_flat(mean), scale=_flat(deviation))
+    return TensorSpec(key=key, kind="vector", shape=shape, dtype=dtype.name, center=_flat(mean), scale=_flat(deviation))
 
 
-def _action(dataset: Dataset, key: Key, space: Space) -> Field:
+def _action(dataset: Dataset, key: Key, space: Space) -> TensorSpec:
     """A continuous action, between its declared bounds, or where there are none between the data's extremes."""
     column = dataset._view.columns[key]
     if space["type"] not in ("Box", "Discrete"):
         raise UsageError(
-            f"{dotted(key)} is {spaces.summary(space)}. The algorithms take one discrete action, or continuous ones."
+            f"{dotted(key)} is {spaces.summary(space)}. The algorithms take a discrete or multi-discrete action, "
+            "or continuous ones. Store it as one of those."
         )
     stats = _finite_stats(dataset, key)
     low, high = spaces.bounds(space) if space["type"] == "Box" else (stats["min"], stats["max"])
     is_declared = (np.abs(low) < 1e30) & (np.abs(high) < 1e30)
     low, high = np.where(is_declared, low, stats["min"]), np.where(is_declared, high, stats["max"])
-    return Field(
+    return TensorSpec(
         key=key,
         kind="vector",
         shape=column.row_shape,

@@ -1,162 +1,173 @@
-"""One update as a function of tensors alone: losses, gradients, Adam, targets and the running record."""
+"""One update of all seeds as a function of tensors alone: losses, gradients, optimisers, targets and averages."""
 
-import math
-from collections.abc import Mapping
-from typing import Any
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor
 
 from rlhub.errors import TrainingError
-from rlhub.training.adam import Adam
-from rlhub.training.algorithms.base import Algorithm, Batch, Group
-from rlhub.training.config import Config, ValueConfig
-from rlhub.training.networks.action_scaler import ActionUnits
-from rlhub.trees import Key, dotted
-
-_MOST_TERMS = 16
-
-Slopes = list[Tensor]
-"""The terms' values, and then the gradient of each parameter that moves."""
+from rlhub.training.algorithm import Algorithm
+from rlhub.training.declarations import check_state, checked_groups
+from rlhub.training.metrics import MetricSums
+from rlhub.training.objective import Objective, Tensors
+from rlhub.training.optimizer import Optimizer
+from rlhub.training.runs import AVERAGES, WEIGHTS
+from rlhub.training.seed_stack import SeedStack
 
 
-class Learner(nn.Module):
-    """All state is in parameters and buffers, so `state_dict` is a whole checkpoint. Nothing is read by the host."""
+@contextmanager
+def restored(tensors: Sequence[Tensor]) -> Iterator[None]:
+    """Undo whatever the block does to these tensors."""
+    copies = [tensor.detach().clone() for tensor in tensors]
+    try:
+        yield
+    finally:
+        for tensor, before in zip(tensors, copies, strict=True):
+            tensor.detach().copy_(before)
 
-    step: Tensor
-    sums: Tensor
-    counts: Tensor
-    first_bad: Tensor
 
-    def __init__(self, algorithm: Algorithm, config: Config, *, ranks: int, device: torch.device | None) -> None:
-        super().__init__()
-        self.algorithm, self.units = algorithm.to(device), ActionUnits(algorithm.task).to(device)
-        self.config, self.ranks = config, ranks
-        self.steps = 1
-        """The length of the run, over which rates decay. Set it before the first update."""
-        self.groups = [(group, Adam(list(group.parameters))) for group in algorithm.groups()]
-        self.optimisers = nn.ModuleList(adam for _, adam in self.groups)
-        self.register_buffer("step", torch.zeros((), dtype=torch.int64, device=device))
-        for name in ("sums", "counts", "first_bad"):
-            # One row for full updates and one for the others, whose terms may be fewer.
-            self.register_buffer(
-                name,
-                torch.zeros(2, _MOST_TERMS, dtype=torch.int64 if name == "first_bad" else None, device=device),
-                persistent=False,
-            )
-        self.term_names: dict[bool, tuple[str, ...]] = {}
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """For building networks, which happens on the CPU. The caller's own random numbers go on afterwards."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
-    def batch_keys(self) -> list[Key]:
-        task, keys = self.algorithm.task, []
-        keys += [field.key for field in (*task.observations, *task.actions)]
-        if isinstance(self.config, ValueConfig):
-            following = (*task.observations, *(task.actions if self.algorithm.needs_next_action else ()))
-            keys += [("next", "reward"), ("next", "discount"), *(("next", *field.key) for field in following)]
-        return keys
 
-    def batch(self, tensors: Mapping[str, Tensor]) -> Batch:
-        """`tensors` has the batch keys, dotted. What an algorithm does not read is empty."""
-        task, nothing = self.algorithm.task, self.sums[0, :0]
+class Learner:
+    """It holds one algorithm for each seed. Updates change its tensors in place, and the host reads none of them."""
 
-        def leaves(prefix: str, fields: Any) -> list[Tensor]:
-            names = [prefix + dotted(field.key) for field in fields]
-            return [tensors[name] for name in names if name in tensors]
-
-        next_action = leaves("next.", task.actions)
-        reward, discount = (
-            tensors[name][:, 0] if name in tensors else nothing for name in ("next.reward", "next.discount")
-        )
-        return Batch(
-            observation=leaves("", task.observations),
-            action=self.units.from_data(leaves("", task.actions)),
-            reward=reward,
-            discount=discount,
-            next_observation=leaves("next.", task.observations),
-            next_action=self.units.from_data(next_action) if next_action else nothing,
-        )
-
-    def _moving(self, is_full: bool) -> list[tuple[Group, Adam]]:
-        return [(group, adam) for group, adam in self.groups if is_full or not group.is_delayed]
-
-    def update(self, tensors: dict[str, Tensor], noise: dict[str, Tensor], is_full: bool) -> tuple[str, ...]:
-        """A whole update. Returns the names of the terms that it recorded."""
-        names, slopes = self.slopes(tensors, noise, is_full)
-        self.move([slopes], is_full)
-        return names
-
-    def slopes(
-        self, tensors: dict[str, Tensor], noise: dict[str, Tensor], is_full: bool
-    ) -> tuple[tuple[str, ...], Slopes]:
-        terms = self.algorithm.terms(self.batch(tensors), noise, is_full)
-        loss = torch.stack([value for name, value in terms.items() if name.endswith("_loss")]).sum()
-        gradients = torch.autograd.grad(
-            loss, [parameter for _, adam in self._moving(is_full) for parameter in adam.moved]
-        )
-        return tuple(terms), [torch.stack([value.detach() for value in terms.values()]), *gradients]
-
-    def move(self, parts: list[Slopes], is_full: bool) -> None:
-        """Take one step along the mean of the slopes of equal parts of a batch, over all ranks."""
-        with torch.no_grad():
-            mean = (
-                parts[0]
-                if len(parts) == 1
-                else [sum(each[1:], each[0]) / len(parts) for each in zip(*parts, strict=True)]
-            )
-            values, *gradients = self._averaged(mean) if self.ranks > 1 else mean
-            for group, adam in self._moving(is_full):
-                fading = (1 + torch.cos(self.step * (math.pi / self.steps))) / 2
-                rate = group.rate * (fading if group.decays else torch.ones_like(fading))
-                adam.step(gradients[: len(adam.moved)], rate)
-                gradients = gradients[len(adam.moved) :]
-            self.step.add_(1)
-            if is_full and isinstance(self.config, ValueConfig):
-                self._move_targets(self.config)
-            self._record(values, int(is_full))
-
-    def _averaged(self, tensors: list[Tensor]) -> list[Tensor]:
-        flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
-        distributed.all_reduce(flat)
-        parts = (flat / self.ranks).split([tensor.numel() for tensor in tensors])
-        return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
-
-    def _move_targets(self, config: ValueConfig) -> None:
-        # A rate of 0 in between, so that one graph serves every step.
-        rate = config.target_rate * (self.step // self.algorithm.delay % config.target_every == 0)
-        for target, network in self.algorithm.targets:
-            for trailing, leading in zip(target.parameters(), network.parameters(), strict=True):
-                trailing.lerp_(leading, rate)
-
-    def _record(self, values: Tensor, row: int) -> None:
-        sums, counts, first_bad = (table[row, : len(values)] for table in (self.sums, self.counts, self.first_bad))
-        sums.add_(values)
-        counts.add_(1)
-        first_bad.copy_(torch.where((first_bad == 0) & ~values.isfinite(), self.step, first_bad))
-
-    def check_finite(self) -> None:
-        """Raise if any term, at any step so far, or any weight now, is NaN or infinite. This waits for the device."""
-        first_bad = self.first_bad.tolist()
-        bad = [
-            (step, name)
-            for row, names in self.term_names.items()
-            for name, step in zip(names, first_bad[row], strict=False)
-            if step
+    def __init__(self, algorithms: Sequence[Algorithm], objective: Objective, steps: int, device: torch.device) -> None:
+        """`steps` is the length of the run, over which learning rates decay."""
+        check_state(algorithms[0])
+        self.stack = SeedStack([algorithm.to(device) for algorithm in algorithms])
+        self.algorithm, self.objective, self.device = algorithms[0], objective, device
+        self.config, weights = self.algorithm.config, self.stack.weights
+        self.optimizers = [
+            Optimizer(group, [weights[name] for name in names], self.config, self.stack.size)
+            for group, names in checked_groups(self.algorithm)
         ]
-        if bad:
-            step = min(bad)[0]
-            raise TrainingError(f"{', '.join(name for at, name in bad if at == step)} became non-finite at step {step}")
-        for name, weights in self.algorithm.named_parameters():
-            if not weights.isfinite().all():
-                raise TrainingError(f"The weights {name} became non-finite at step {int(self.step)}")
+        self._find_targets()
+        self.stack.share_memory()
+        trained = {id(param) for optimizer in self.optimizers for param in optimizer.params}
+        averaged = [] if self.config.ema_decay is None else [name for name in weights if id(weights[name]) in trained]
+        self._averages = {name: weights[name].detach().clone() for name in averaged}
+        self._step = torch.zeros((), dtype=torch.int64, device=device)
+        self._steps = torch.tensor(float(steps), device=device)
+        self.metrics = MetricSums({}, self.stack.size, device)
 
-    def take_means(self) -> dict[str, float]:
-        """Each term's mean since the last call."""
-        totals: dict[str, tuple[float, float]] = {}
-        for row, names in self.term_names.items():
-            for name, total, count in zip(
-                names, self.sums[int(row)].tolist(), self.counts[int(row)].tolist(), strict=False
-            ):
-                before = totals.get(name, (0.0, 0.0))
-                totals[name] = before[0] + total, before[1] + count
-        self.sums.zero_()
-        self.counts.zero_()
-        return {name: total / count for name, (total, count) in totals.items() if count}
+    def _find_targets(self) -> None:
+        module = self.algorithm
+        named = (*module.named_parameters(), *module.named_buffers())
+        stacked = {id(tensor): self.stack.weights[name] for name, tensor in named}
+        self._trailing: list[tuple[Tensor, Tensor]] = []
+        self._copied: list[tuple[Tensor, Tensor]] = []
+        for target, network in module._targets:
+            for pairs, kind in ((self._trailing, "parameters"), (self._copied, "buffers")):
+                own = zip(getattr(target, kind)(), getattr(network, kind)(), strict=True)
+                pairs += [(stacked[id(old)], stacked[id(new)]) for old, new in own]
+
+    @property
+    def cases(self) -> list[bool]:
+        """The values that `update_actor` takes."""
+        return [True, False] if self.algorithm.policy_delay > 1 else [True]
+
+    def updates_actor(self, step: int) -> bool:
+        return (step + 1) % self.algorithm.policy_delay == 0
+
+    def count_metrics(self) -> None:
+        """Make room for the metrics that a trial update gave."""
+        names = {case: self.objective.names[True, case] for case in self.cases}
+        self.metrics = MetricSums(names, self.stack.size, self.device)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """All that an update changes."""
+        moments = [tensor for own in self.optimizers for tensor in (*own.means, *own.squares, own.counts)]
+        return [*self.stack.weights.values(), *moments, *self._averages.values(), self._step, *self.metrics.tensors]
+
+    def _optimizers(self, update_actor: bool) -> list[Optimizer]:
+        return [optimizer for optimizer in self.optimizers if update_actor or not optimizer.group.delayed]
+
+    def compute_gradients(self, leaves: Tensors, keys: Tensor, update_actor: bool) -> list[Tensor]:
+        """The metrics, then the gradient of each parameter that moves, and last the priorities if they are needed."""
+        with torch.enable_grad():
+            loss, metrics, *priority = self.stack.map(partial(self.objective, update_actor=update_actor), leaves, keys)
+            params = [param for optimizer in self._optimizers(update_actor) for param in optimizer.params]
+            # No seed's loss depends on another's weights, so the sum gives each its own gradient.
+            grads = torch.autograd.grad(loss.sum(), params, materialize_grads=True) if params else ()
+        return [metrics, *grads, *priority]
+
+    @torch.no_grad()
+    def apply_gradients(self, metrics: Tensor, grads: Sequence[Tensor], update_actor: bool, *, is_traced: bool) -> None:
+        for optimizer in self._optimizers(update_actor):
+            optimizer.step(grads[: len(optimizer.params)], self._step, self._steps, is_traced=is_traced)
+            grads = grads[len(optimizer.params) :]
+        self._step.add_(1)
+        if update_actor and self._trailing:
+            self._soft_update()
+        if self._averages:
+            # The decay starts low, so that the first, random weights soon stop counting.
+            decay = ((1 + self._step) / (10 + self._step)).clamp(max=self.config.ema_decay)
+            for name, average in self._averages.items():
+                average.lerp_(self.stack.weights[name], 1 - decay)
+        self.metrics.add(metrics, self._step, update_actor)
+
+    def _soft_update(self) -> None:
+        rate, every = self.config.target_rate, self.config.target_every
+        if every == 1:
+            torch._foreach_lerp_(*map(list, zip(*self._trailing, strict=True)), rate)  # type: ignore[call-overload]
+            for target, buffer in self._copied:
+                target.copy_(buffer)
+            return
+        # A rate of 0 in between, so that one graph serves every step.
+        is_due = self._step // self.algorithm.policy_delay % every == 0
+        for target, param in self._trailing:
+            target.lerp_(param, rate * is_due)
+        for target, buffer in self._copied:
+            target.copy_(buffer.where(is_due, target))
+
+    def check_finite(self, seed: int) -> None:
+        """Raise if a metric, at any step so far, or a weight now, is NaN or infinite. This waits for the device."""
+        self.metrics.check_finite(seed)
+        params = dict(self.stack.algorithms[seed].named_parameters())
+        if not torch.cat([param.detach().reshape(-1) for param in params.values()]).isfinite().all():
+            name = next(name for name, param in params.items() if not param.isfinite().all())
+            raise TrainingError(f"The weights {name} became non-finite at step {int(self._step)}")
+
+    def acting_weights(self, seed: int) -> dict[str, Tensor]:
+        """One seed's weights, with the averages in the place of those that have one. They are not copied."""
+        averages = {name: self.stack.of_seed(average, seed) for name, average in self._averages.items()}
+        return self.stack.algorithms[seed].state_dict() | averages
+
+    def snapshot(self, seed: int) -> Algorithm:
+        """A frozen copy of one seed's algorithm, to act with."""
+        algorithm = copy.deepcopy(self.stack.algorithms[seed]).requires_grad_(False).eval()
+        algorithm.load_state_dict(self.acting_weights(seed))
+        return algorithm
+
+    def _optimizer_state(self, seed: int) -> dict[str, Tensor]:
+        state = {AVERAGES + name: average for name, average in self._averages.items()}
+        for group, optimizer in enumerate(self.optimizers):
+            for kind, moments in (("mean", optimizer.means), ("square", optimizer.squares)):
+                state |= {f"optimisers.{group}.{kind}_{number}": moment for number, moment in enumerate(moments)}
+        return {name: self.stack.of_seed(tensor, seed) for name, tensor in state.items()}
+
+    def state_dict(self, seed: int) -> dict[str, Tensor]:
+        """One seed's checkpoint, which is the same whether it trains alone or stacked."""
+        counts = {f"optimisers.{group}.count": own.counts[0] for group, own in enumerate(self.optimizers)}
+        weights = self.stack.algorithms[seed].state_dict(prefix=WEIGHTS)
+        return {"step": self._step, **weights, **counts, **self._optimizer_state(seed)}
+
+    def load_state_dict(self, seed: int, saved: Mapping[str, Tensor]) -> None:
+        """It raises a LookupError or a RuntimeError if the checkpoint is of other networks."""
+        weights = {name.removeprefix(WEIGHTS): tensor for name, tensor in saved.items() if name.startswith(WEIGHTS)}
+        self.stack.algorithms[seed].load_state_dict(weights)
+        for name, tensor in self._optimizer_state(seed).items():
+            tensor.copy_(saved[name].view(tensor.shape))
+        for group, optimizer in enumerate(self.optimizers):
+            optimizer.counts.copy_(saved[f"optimisers.{group}.count"])
+        self._step.copy_(saved["step"])

@@ -1,16 +1,26 @@
-"""The view that an algorithm trains on: rewards as its settings ask, or only the best episodes."""
+"""The data that an algorithm trains on: which episodes, which rewards, and which keys."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from rlhub.dataset.dataset import Dataset
-from rlhub.episode import REWARD
-from rlhub.errors import UsageError
+from rlhub.episode import ACTION, NEXT, OBSERVATION, REWARD
+from rlhub.errors import UsageError, check_fraction
 from rlhub.progress import logger
-from rlhub.training.algorithms.bc import BCConfig
+from rlhub.replay.buffer import ReplayBuffer
+from rlhub.samplers import Epochs, Goals, Sampler, Uniform
+from rlhub.training.algorithm import Algorithm
+from rlhub.training.batch import GOAL
 from rlhub.training.config import Config, ValueConfig
+from rlhub.trees import Key, KeyLike
+from rlhub.values.estimators import td1
 from rlhub.values.over_dataset import episode_returns_to_go
+
+_LOWER_BOUND = "return_lower_bound"
 
 
 def check_rewards(dataset: Dataset, purpose: str) -> None:
@@ -20,30 +30,128 @@ def check_rewards(dataset: Dataset, purpose: str) -> None:
         )
 
 
-def rescaled(dataset: Dataset, scale: float, shift: float) -> Dataset:
-    if (scale, shift) == (1, 0):
+def best_episodes(dataset: Dataset, fraction: float, *, gamma: float = 1.0) -> Dataset:
+    """A view of this share of the episodes, with the highest discounted returns."""
+    if check_fraction("top_fraction", fraction) == 1:
         return dataset
-    return dataset.relabel(
-        lambda batch: (batch["next", "reward"].double() * scale + shift).float(), keys=["next.reward"]
-    )
+    check_rewards(dataset, "top_fraction")
+    returns = episode_returns_to_go(dataset._view, gamma, np.float64)[dataset._view.starts]
+    count = max(1, math.floor(fraction * len(returns) + 1e-9))
+    logger.info("Cloning the best %d of %d episodes.", count, len(returns))
+    return dataset.select(np.sort(np.argsort(-returns, kind="stable")[:count]))
 
 
-def training_view(dataset: Dataset, algo: str, config: Config) -> Dataset:
-    if isinstance(config, BCConfig) and config.top_fraction < 1:
-        check_rewards(dataset, "top_fraction")
-        returns = episode_returns_to_go(dataset._view, config.gamma, np.float64)[dataset._view.starts]
-        count = max(1, math.floor(config.top_fraction * len(returns) + 1e-9))
-        logger.info("Cloning the best %d of %d episodes.", count, len(returns))
-        return dataset.select(np.sort(np.argsort(-returns, kind="stable")[:count]))
+@dataclass(frozen=True)
+class RewardScaling:
+    """Training sees `scale * r + shift`."""
+
+    scale: float = 1.0
+    shift: float = 0.0
+
+    def __call__(self, reward: Any) -> Any:
+        return reward * self.scale + self.shift
+
+    def applied_to(self, dataset: Dataset) -> Dataset:
+        if self == RewardScaling() or REWARD not in dataset._view.columns:
+            return dataset
+        return dataset.relabel(lambda batch: self(batch["next", "reward"].double()).float(), keys=["next.reward"])
+
+
+def reward_scaling(dataset: Dataset, config: Config) -> RewardScaling:
     if not isinstance(config, ValueConfig):
-        return dataset
-    check_rewards(dataset, algo)
+        return RewardScaling()
     scale = config.reward_scale
     if config.return_range is not None:
+        check_rewards(dataset, "return_range")
         spread = float(np.ptp(dataset.episodes["return"].numpy()))
         if not spread > 0:
             raise UsageError("return_range needs episodes whose returns differ. Set return_range=None.")
         scale *= config.return_range / spread
-    if (scale, config.reward_shift) != (1, 0):
-        logger.info("Training on the reward %.6g * r %+g. Evaluation uses raw rewards.", scale, config.reward_shift)
-    return rescaled(dataset, scale, config.reward_shift)
+    return RewardScaling(scale, config.reward_shift)
+
+
+def with_return_lower_bound(dataset: Dataset, gamma: float, lowest_reward: float) -> Dataset:
+    """Each step's discounted return up to a termination. Where an episode was cut, the worst reward follows for ever.
+
+    A sum that just stopped at the cut would make the last steps of a failure look good.
+    """
+    steps = dataset._read(np.arange(len(dataset)), [(*NEXT, name) for name in ("reward", "terminated", "done")])["next"]
+    reward, terminated, done = (steps[name][:, 0] for name in ("reward", "terminated", "done"))
+    worst = min(lowest_reward, float(reward.min()), 0.0)
+    tail = worst / (1 - gamma) if gamma < 1 else -math.inf if worst else 0.0
+    next_value = reward.new_full(reward.shape, tail).double()
+    bound = td1(reward=reward.double(), next_value=next_value, terminated=terminated, done=done, gamma=gamma)
+    return dataset.with_column(_LOWER_BOUND, bound.float())
+
+
+class BatchRecipe:
+    """How one algorithm's batches are made, from the training data, the validation data or new episodes."""
+
+    def __init__(self, algorithm: Algorithm, name: str, scaling: RewardScaling, sampler: Sampler | None) -> None:
+        self._config, self._name, self._scaling = algorithm.config, name, scaling
+        self.sampler = _combined(algorithm, name, Uniform() if sampler is None else sampler)
+        if isinstance(self.sampler.layout, Goals):
+            goals = self.sampler.layout
+            self.sampler = self.sampler.with_layout(replace(goals, rewards=tuple(map(scaling, goals.rewards))))
+        self.has_goals = isinstance(self.sampler.layout, Goals)
+        self.keys = _keys(algorithm, has_goals=self.has_goals)
+        self._lowest_reward = 0.0
+        self.added_keys: set[Key] = set()
+        """The columns that the user added to the datasets seen so far."""
+
+    def _prepared(self, datasets: Sequence[Dataset]) -> list[Dataset]:
+        needs_rewards = isinstance(self._config, ValueConfig) and not self.has_goals
+        for dataset in datasets if needs_rewards or _LOWER_BOUND in self.keys else ():
+            check_rewards(dataset, self._name)
+        self.added_keys.update(key for dataset in datasets for key in dataset._view.added_keys)
+        scaled = [self._scaling.applied_to(dataset) for dataset in datasets]
+        if _LOWER_BOUND not in self.keys:
+            return scaled
+        lowest = (float(dataset.stats(keys=["reward"])["reward", "min"]) for dataset in scaled)
+        self._lowest_reward = min(self._lowest_reward, *lowest)
+        return [with_return_lower_bound(dataset, self._config.gamma, self._lowest_reward) for dataset in scaled]
+
+    def buffer(self, datasets: Sequence[Dataset], batch_size: int, **options: Any) -> ReplayBuffer:
+        """`options` are those of `ReplayBuffer`, and override the algorithm's."""
+        names = ("n_step", "gamma", "frame_stack", "random_shift")
+        own = {name: getattr(self._config, name) for name in names if hasattr(self._config, name)}
+        return ReplayBuffer(
+            self._prepared(datasets), batch_size, **{"sampler": self.sampler, "keys": self.keys, **own, **options}
+        )
+
+
+def _combined(algorithm: Algorithm, name: str, given: Sampler) -> Sampler:
+    """The algorithm says what a row is, and the user how often each is drawn."""
+    if not isinstance(given, Sampler):
+        raise UsageError(f"sampler takes one of rlhub.samplers, such as Prioritized(), not {given!r:.60}.")
+    own = algorithm.sampler()
+    if own is not None and getattr(own, "layout", None) is not own:
+        raise UsageError(f"{type(algorithm).__name__}.sampler() must return Slices, Offsets, Goals or None.")
+    if given.layout is not None and type(given.layout) is not type(own):
+        rows = "single steps" if own is None else type(own).__name__
+        raise UsageError(
+            f"{name} learns from {rows}, and would misread {type(given.layout).__name__}. "
+            "Pass a sampler that only says how often steps are drawn, such as Prioritized()."
+        )
+    # Every update has the same shapes, so an epoch's short last batch is left out.
+    given = replace(given, drop_last=True) if isinstance(given, Epochs) else given
+    return given if given.layout is not None or own is None else given.with_layout(own)
+
+
+def _keys(algorithm: Algorithm, *, has_goals: bool) -> list[KeyLike]:
+    """Observations and actions are named leaf by leaf, which leaves out those that the networks do not see."""
+    observed, acted = (
+        [leaf.key for leaf in leaves] for leaves in (algorithm.spec.observations, algorithm.spec.actions)
+    )
+    groups: dict[KeyLike, list[Any]] = {
+        "next.observation": [NEXT + key for key in observed],
+        "next.action": [NEXT + key for key in acted],
+        "goal": [GOAL + key[1:] for key in observed],
+        OBSERVATION[0]: observed,
+        ACTION[0]: acted,
+    }
+    names = [OBSERVATION[0], ACTION[0], *(["goal"] if has_goals else [])]
+    if isinstance(algorithm.config, ValueConfig):
+        names += ["next.reward", "next.discount", "next.observation"]
+    names += [algorithm.batch_keys] if isinstance(algorithm.batch_keys, str) else algorithm.batch_keys
+    return list(dict.fromkeys(key for name in names for key in groups.get(name, [name])))

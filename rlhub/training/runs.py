@@ -5,33 +5,56 @@ import math
 import os
 import platform
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import filelock
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor
 
-from rlhub.errors import StoreError
+from rlhub import __version__
+from rlhub.errors import StoreError, unknown_choice
 from rlhub.store.disk import writing_to
 from rlhub.store.staging import new_file
 
 FORMAT_VERSION = 1
 _DESCRIPTION, _METRICS, _CHECKPOINT, _SUMMARY = "run.json", "metrics.jsonl", "checkpoint.safetensors", "summary.json"
+_BEST, _LOCK = "best.safetensors", ".lock"
+
+WEIGHTS, AVERAGES = "algorithm.", "average."
+"""How a checkpoint's names begin for the networks' weights, and for their moving averages."""
 
 
 def versions() -> dict[str, str]:
-    found = {name: version(name) for name in ("rlhub", "tensordict", "numpy", "gymnasium")}
+    found = {name: version(name) for name in ("tensordict", "numpy", "gymnasium")}
     # Only torch itself says which CUDA it was built for.
-    return {"python": platform.python_version(), "torch": str(torch.__version__), **found}
+    return {"python": platform.python_version(), "torch": str(torch.__version__), "rlhub": __version__, **found}
 
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
+        self._is_locked = False
+
+    def lock(self, held: ExitStack) -> None:
+        """Keep other runs out of the folder until `held` closes. A process that dies lets go of it."""
+        if self._is_locked:
+            return
+        with writing_to(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held.enter_context(filelock.FileLock(self.path / _LOCK, thread_local=False).acquire(timeout=0))
+        except filelock.Timeout:
+            raise StoreError(
+                f"Another run is writing to {self.path}. Wait for it, stop it, or choose another folder."
+            ) from None
+        except (OSError, NotImplementedError):
+            pass  # This file system has no locks.
+        self._is_locked = True
 
     @property
     def holds_run(self) -> bool:
@@ -64,7 +87,7 @@ class RunFolder:
     def begin(self, description: Mapping[str, Any], *, metrics_bytes: int | None) -> None:
         """Start afresh, or with `metrics_bytes` go back to the metrics that the checkpoint knows."""
         with writing_to(self.path):
-            for name in (_SUMMARY, *([_CHECKPOINT] if metrics_bytes is None else [])):
+            for name in (_SUMMARY, *([_CHECKPOINT, _BEST] if metrics_bytes is None else [])):
                 (self.path / name).unlink(missing_ok=True)
             self._replace(
                 _DESCRIPTION, json.dumps({"format_version": FORMAT_VERSION, **description}, indent=1).encode()
@@ -91,23 +114,57 @@ class RunFolder:
             records = [json.loads(line) for line in lines if line.endswith(b"\n")]
         return records
 
-    def save_checkpoint(self, tensors: Mapping[str, Tensor], progress: Mapping[str, Any]) -> None:
-        known = {**progress, "metrics_bytes": (self.path / _METRICS).stat().st_size}
-        dense = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-        self._replace(_CHECKPOINT, safetensors.torch.save(dense, {"progress": json.dumps(known)}))
+    def _save(self, name: str, tensors: Mapping[str, Tensor], progress: Mapping[str, Any]) -> None:
+        # Copies, since safetensors refuses tensors that share memory, as stacked seeds' and tied ones do.
+        dense = {
+            key: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+            for key, tensor in tensors.items()
+        }
+        self._replace(name, safetensors.torch.save(dense, {"progress": json.dumps(progress)}))
 
-    def checkpoint(self, prefix: str = "") -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """The tensors whose names start with `prefix`, without it, and the run's progress."""
+    def _load(self, name: str, prefix: str | None) -> tuple[dict[str, Tensor], dict[str, Any]]:
         try:
-            with safetensors.safe_open(self.path / _CHECKPOINT, "pt") as file:
-                names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118 - not a dict
-                tensors = {name.removeprefix(prefix): file.get_tensor(name) for name in names}
+            with safetensors.safe_open(self.path / name, "pt") as file:
+                keys = [] if prefix is None else [key for key in file.keys() if key.startswith(prefix)]  # noqa: SIM118 - not a dict
+                tensors = {key.removeprefix(prefix): file.get_tensor(key) for key in keys}
                 return tensors, json.loads(file.metadata()["progress"])
         except (OSError, safetensors.SafetensorError, LookupError, TypeError, ValueError) as error:
             raise StoreError(
-                f"{self.path / _CHECKPOINT} cannot be read ({error}). The run may not have reached its first "
+                f"{self.path / name} cannot be read ({error}). The run may not have reached its first "
                 "checkpoint, or the file is damaged: train it again, or restore it from a copy."
             ) from error
+
+    def save_checkpoint(self, tensors: Mapping[str, Tensor], progress: Mapping[str, Any]) -> None:
+        self._save(_CHECKPOINT, tensors, {**progress, "metrics_bytes": (self.path / _METRICS).stat().st_size})
+
+    def checkpoint(self, prefix: str = "") -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """The tensors whose names start with `prefix`, without it, and the run's progress."""
+        return self._load(_CHECKPOINT, prefix)
+
+    def saved_step(self) -> int:
+        """How many updates the checkpoint has had."""
+        return int(self._load(_CHECKPOINT, None)[1]["step"]) if self.has_checkpoint else 0
+
+    def save_best(self, weights: Mapping[str, Tensor], score: Mapping[str, Any]) -> None:
+        self._save(_BEST, {WEIGHTS + name: tensor for name, tensor in weights.items()}, score)
+
+    def best(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
+        """The best weights so far, with the metric that says so, its value and their step."""
+        return self._load(_BEST, WEIGHTS) if (self.path / _BEST).is_file() else None
+
+    def acting_weights(self, which: str | None = None) -> dict[str, Tensor]:
+        """The `last` or the `best` weights, averaged if the run keeps averages. By default, those of its policy."""
+        if which not in (None, "last", "best"):
+            raise unknown_choice("checkpoint", which, ("last", "best"))
+        if (which or self.description().get("policy")) == "best":
+            if best := self.best():
+                return best[0]
+            if which:
+                raise StoreError(
+                    f"{self.path} has no best checkpoint, which takes a simulator or validation= while training. "
+                    "Load the last one."
+                )
+        return self.checkpoint(WEIGHTS)[0] | self.checkpoint(AVERAGES)[0]
 
     def finish(self, summary: Mapping[str, Any]) -> None:
         self._replace(_SUMMARY, json.dumps(summary, indent=1).encode())

@@ -1,58 +1,40 @@
-"""`train`: check everything, put the parts together, run the loop and sum up."""
+"""`train`: check everything, claim the run folders, run the loop and sum up."""
 
 import os
-from collections.abc import Callable
-from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import torch
 
-from rlhub.dataset.dataset import Dataset
-from rlhub.errors import UsageError, import_extra
-from rlhub.loading import load_dataset
+from rlhub.errors import RlhubError, StoreError, UsageError
 from rlhub.progress import logger
-from rlhub.replay.buffer import ReplayBuffer
-from rlhub.samplers import Epochs
-from rlhub.timers import Timers
-from rlhub.training.compile import Updater
-from rlhub.training.config import Schedule
-from rlhub.training.distributed import Team, join_team
-from rlhub.training.evaluation.early_stopping import Judge, generalisation_gap, usable_splits
-from rlhub.training.evaluation.rollout import Evaluation
+from rlhub.replay.transforms import Transform
+from rlhub.samplers import Sampler
+from rlhub.training.assembly import assemble
+from rlhub.training.distributed import DistributedContext, distributed_context
+from rlhub.training.evaluation.evaluate import generalisation_gap
 from rlhub.training.evaluation.vector_envs import EnvLike
-from rlhub.training.io_spec import Task, task_of
-from rlhub.training.learner import Learner
-from rlhub.training.loop import PHASES, Loop, Record
+from rlhub.training.job import DatasetLike, Job, RunLike, as_datasets
+from rlhub.training.loop import Loop
+from rlhub.training.plan import Plan, make_plan
 from rlhub.training.policy import Policy
-from rlhub.training.preprocess import training_view
-from rlhub.training.presets import Plan, make_plan
+from rlhub.training.registry import AlgorithmLike
+from rlhub.training.result import Record, Run
 from rlhub.training.runs import RunFolder, versions
+from rlhub.training.seed_run import SeedRun
 
-# Compiling takes about a minute, which only a long run wins back.
-_COMPILE_FROM_STEPS = 50_000
-
-
-@dataclass(frozen=True, kw_only=True)
-class Run:
-    """A finished run."""
-
-    policy: Policy = field(repr=False)
-    path: Path | None
-    settings: dict[str, Any] = field(repr=False)
-    metrics: list[Record] = field(repr=False)
-    """What `metrics.jsonl` holds."""
-    evaluations: dict[str, Evaluation] = field(repr=False)
-    """The last policy's, by split. Empty without a simulator."""
-    summary: dict[str, Any]
+Out = str | os.PathLike[str] | None
 
 
 def train(
-    dataset: Dataset | str | os.PathLike[str],
-    algo: str = "iql",
+    dataset: DatasetLike | Sequence[DatasetLike],
+    algo: AlgorithmLike = "iql",
     *,
-    out: str | os.PathLike[str] | None = None,
+    out: Out = None,
     env: EnvLike = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -60,140 +42,186 @@ def train(
     device: str | torch.device | None = None,
     callback: Callable[[Record], object] | None = None,
     tensorboard: bool = False,
+    weights: Sequence[float] | None = None,
+    sampler: Sampler | None = None,
+    transform: Transform | None = None,
+    validation: float | DatasetLike | None = None,
+    init_from: RunLike | None = None,
     **settings: Any,
 ) -> Run:
     """Train a policy. Ctrl-C and SIGTERM save a checkpoint, and then take their usual course.
 
     Args:
-        algo: `bc`, `cql`, `iql`, `rebrac` or `td3bc`.
+        dataset: A dataset, its id or its path, or a list of those to mix.
+        algo: `bc`, `cql`, `iql`, `rebrac`, `td3bc`, a subclass of `rlhub.algorithms.Algorithm`, or `FILE.py:CLASS`.
         out: The run folder. Without one, nothing is written.
         env: A Gymnasium id, or a function that makes an environment, to evaluate in. By default, the data's.
         resume: Go on from the checkpoint in `out`, if there is one, with its settings.
         preset: Use the presets of this dataset id, or `none`. By default, those of the dataset.
         callback: Called with each record that goes to `metrics.jsonl`.
         tensorboard: Also write the records to `out` for TensorBoard.
-        settings: `steps` or `epochs`, `seed`, `batch_size`, `hidden_sizes` and the others in docs/training.md.
+        weights: Each listed dataset's share of a batch. By default, its share of the steps.
+        sampler: How often steps are drawn, such as `rlhub.samplers.Prioritized()`. By default, uniformly.
+        transform: A function from a batch, as `ReplayBuffer` gives it, to the batch to learn from.
+        validation: A share of the episodes to hold out, or another dataset, to log the losses on.
+        init_from: A run, or its folder, whose networks, scaling and settings to start with.
+        settings: `steps` or `epochs`, `seed`, `batch_size`, `encoder` and the others in docs/training.md.
     """
-    if out is None and (resume or tensorboard):
-        raise UsageError("resume and tensorboard need a run folder. Pass out= (--out).")
-    dataset = dataset if isinstance(dataset, Dataset) else load_dataset(dataset)
-    folder = None if out is None else RunFolder(out)
-    saved = folder.description() if folder and resume and folder.holds_run else None
-    if folder and saved is None:
-        folder.check_free(overwrite=overwrite)
-    given = {name: value for name, value in settings.items() if value is not None or name not in ("steps", "epochs")}
-    plan = make_plan(dataset, algo, given, preset, saved)
-    env = env or (saved and saved["env"]) or None
-    view = training_view(dataset, plan.algo, plan.config)
-    task = Task.from_json(saved["task"]) if saved else task_of(view, plan.config)
-    splits = usable_splits(env, task, plan.schedule)
-    if given.get("patience") and not splits:
-        raise UsageError(
-            "patience stops by evaluations, and there is no simulator. Pass env= (--env), or leave it out."
-        )
+    job = Job(
+        datasets=as_datasets(dataset),
+        algo=algo,
+        settings=settings,
+        env=env,
+        resume=resume,
+        overwrite=overwrite,
+        preset=preset,
+        device=device,
+        callback=callback,
+        tensorboard=tensorboard,
+        weights=weights,
+        sampler=sampler,
+        transform=transform,
+        validation=validation,
+        init_from=init_from,
+    )
+    return train_one(job, out)
 
-    with join_team(device) as team, ExitStack() as stack:
-        metrics: list[Record] = []
-        listeners = [metrics.append, *([folder.log] if folder else []), *([callback] if callback else [])]
-        plan, loop = _assemble(plan, view, task, team, Judge(env, splits, plan.schedule), folder, listeners)
-        metrics_bytes = loop.restore(folder) if folder and saved and folder.has_checkpoint else None
-        description = _description(plan, dataset, task, env, team)
-        team.gather(None)  # Every rank has read the folder before the leader writes to it.
-        if team.leads:
-            _announce(description, loop)
-            board = tensorboard and import_extra("torch.utils.tensorboard", extra="tensorboard", purpose="TensorBoard")
-            if folder:
-                folder.begin(description, metrics_bytes=metrics_bytes)
-                metrics += folder.metrics()
-            if folder and board:
-                writer = stack.enter_context(closing(board.SummaryWriter(folder.path, purge_step=loop.step + 1)))
-                listeners.append(lambda record: [writer.add_scalar(*item, record["step"]) for item in record.items()])
-        loop.run()
-        summary = _summary(description, loop, dataset)
-        if folder and team.leads:
-            folder.finish(summary)
+
+def train_one(job: Job, out: Out) -> Run:
+    (outcome,) = train_seeds(job, {None: out}).values()
+    if isinstance(outcome, RlhubError):
+        raise outcome
+    return outcome
+
+
+def train_seeds(job: Job, outs: Mapping[Any, Out]) -> dict[Any, Run | RlhubError]:
+    """Train these seeds as one stacked model, each into its own folder. The seed None is that of the settings.
+
+    One that fails does not stop the others. Seeds that resume from different steps are trained in turn.
+    """
+    outcomes: dict[Any, Run | RlhubError] = {}
+    groups: dict[str, list[tuple[Any, Plan, RunFolder | None]]] = defaultdict(list)
+    with distributed_context(job.device) as context, ExitStack() as locks:
+        for seed, out in outs.items():
+            try:
+                folder = None if out is None else RunFolder(out)
+                plan = _plan(job if seed is None else job.with_seed(seed), folder, context, locks)
+                step = folder.saved_step() if folder and plan.saved else 0
+            except RlhubError as error:
+                outcomes[seed] = error
+            else:
+                groups[repr((step, bool(plan.saved), plan.settings | {"seed": 0}))].append((seed, plan, folder))
+        for members in groups.values():
+            folders = {plan.schedule.seed: folder for _, plan, folder in members}
+            found = _train_together(members[0][1], folders, context, locks)
+            outcomes |= {seed: found[plan.schedule.seed] for seed, plan, _ in members}
+    return {seed: outcomes[seed] for seed in outs}
+
+
+def _plan(job: Job, folder: RunFolder | None, context: DistributedContext, locks: ExitStack) -> Plan:
+    if folder is None:
+        if job.resume or job.tensorboard:
+            raise UsageError("resume and tensorboard need a run folder. Pass out= (--out).")
+        return make_plan(job, None)
+    # A new folder is made, and locked, only once all checks have passed.
+    context.on_main(lambda: folder.lock(locks) if folder.holds_run else None)
+    if not (job.resume and folder.holds_run):
+        folder.check_free(overwrite=job.overwrite)
+        return make_plan(job, None)
+    saved = folder.description()
+    if folder.has_checkpoint:
+        job = replace(job, init_from=None) if job.init_from is not None else job
+    elif saved.get("init_from") and job.init_from is None:
+        raise StoreError(f"{folder.path} stopped before its first checkpoint. Pass init_from= (--init-from) again.")
+    return make_plan(job, saved)
+
+
+def _train_together(
+    plan: Plan, folders: Mapping[int, RunFolder | None], context: DistributedContext, locks: ExitStack
+) -> dict[int, Run | RlhubError]:
+    job = plan.job
+    with ExitStack() as held:
+        loop = assemble(plan, folders, context, held)
+        for run in loop.runs:
+            if plan.saved and run.folder and run.folder.has_checkpoint:
+                loop.restore(run)
+        descriptions = {run.seed: _description(plan, loop, run.seed) for run in loop.runs}
+
+        def begin() -> None:
+            for run in loop.runs:
+                if run.folder and not plan.saved:
+                    run.folder.lock(locks)
+                    run.folder.check_free(overwrite=job.overwrite)  # Another run may have come and gone meanwhile.
+            for run in loop.runs:
+                run.begin(descriptions[run.seed], held, tensorboard=job.tensorboard)
+                if job.callback:
+                    own = {"seed": run.seed} if len(loop.runs) > 1 else {}
+                    run.listeners.append(partial(lambda own, record: job.callback(record | own), own))  # type: ignore[misc]
+            _announce(descriptions[loop.runs[0].seed], loop)
+
+        def finish(run: SeedRun) -> None:
+            run.summary = _summary(descriptions[run.seed], loop, run, plan)
+            if run.folder and context.is_main_process:
+                run.folder.finish(run.summary)
+
+        context.on_main(begin)
+        loop.run(finish)
+    return {run.seed: _outcome(run, descriptions[run.seed], job) for run in loop.runs}
+
+
+def _outcome(run: SeedRun, description: dict[str, Any], job: Job) -> Run | RlhubError:
+    if not isinstance(run.outcome, Policy):
+        assert run.outcome is not None
+        return run.outcome
     return Run(
-        policy=loop.policy.requires_grad_(False),
-        path=folder.path if folder else None,
-        settings=plan.settings,
-        metrics=metrics,
-        evaluations=loop.evaluations,
-        summary=summary,
+        policy=run.outcome,
+        path=run.folder.path if run.folder else None,
+        settings=description["settings"],
+        metrics=run.metrics,
+        evaluations=run.evaluations,
+        summary=run.summary,
+        _description=description,
+        _datasets=job.datasets,
     )
 
 
-def _assemble(
-    plan: Plan, view: Dataset, task: Task, team: Team, judge: Judge, folder: RunFolder | None, listeners: list[Any]
-) -> tuple[Plan, Loop]:
-    """The loop, and the plan with what was left open decided."""
-    config, schedule, timers = plan.config, plan.schedule, Timers()
-    if config.batch_size % team.size:
-        raise UsageError(f"{team.size} ranks cannot share batches of {config.batch_size}. Change batch_size.")
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(schedule.seed)
-        algorithm = plan.algorithm(task, config)
-    learner = Learner(algorithm, config, ranks=team.size, device=team.device)
-    buffer = ReplayBuffer(
-        view,
-        config.batch_size // team.size,
-        sampler=Epochs(drop_last=True) if schedule.epochs and len(view) >= 2 * config.batch_size else None,
-        keys=learner.batch_keys(),
-        **{
-            name: getattr(config, name)
-            for name in ("n_step", "gamma", "frame_stack", "random_shift")
-            if hasattr(config, name)
-        },
-        device=team.device,
-        seed=schedule.seed,
-        timers=timers,
-    )
-    epoch = max(1, len(buffer) // config.batch_size)
-    learner.steps = schedule.steps or epoch * (schedule.epochs or 1)
-    schedule = _completed(schedule, learner.steps, epoch)
-    return replace(plan, schedule=schedule), Loop(
-        learner=learner,
-        updater=Updater(learner, seed=schedule.seed, rank=team.rank, compile=bool(schedule.compile)),
-        buffer=buffer,
-        policy=Policy(algorithm.actor, task, config, schedule.action_scale),
-        judge=judge,
-        schedule=schedule,
-        team=team,
-        timers=timers,
-        folder=folder,
-        listeners=listeners,
-    )
-
-
-def _completed(schedule: Schedule, steps: int, epoch: int) -> Schedule:
-    usual_interval = epoch if schedule.epochs else max(1000, steps // 10)
-    compiles = steps >= _COMPILE_FROM_STEPS if schedule.compile is None else schedule.compile
-    return replace(schedule, eval_every=schedule.eval_every or usual_interval, compile=compiles)
-
-
-def _description(plan: Plan, dataset: Dataset, task: Task, env: EnvLike, team: Team) -> dict[str, Any]:
-    name = dataset._view.about["provenance"].get("name")
+def _description(plan: Plan, loop: Loop, seed: int) -> dict[str, Any]:
+    job, dataset = plan.job, plan.job.dataset
+    names = [own._view.about["provenance"].get("name") for own in job.datasets]
     return {
-        "algorithm": plan.algo,
-        "dataset": {"name": name, "digest": dataset.digest, "steps": len(dataset), "episodes": dataset.num_episodes},
-        "env": env if isinstance(env, str) else None,
+        "algorithm": plan.name,
+        "dataset": {
+            "name": " + ".join(names) if all(names) else None,
+            "digest": dataset.digest,
+            "steps": len(dataset),
+            "episodes": dataset.num_episodes,
+        },
+        "sources": [{"digest": own.digest, "path": str(own.path) if own._view.store else None} for own in job.datasets],
+        "env": job.env if isinstance(job.env, str) else None,
         "presets": plan.presets,
-        "settings": plan.settings,
-        "device": team.device.type,
-        "ranks": team.size,
+        "settings": replace(plan, schedule=replace(loop.schedule, seed=seed)).settings,
+        "inputs": job.inputs,
+        "init_from": job.start.label if job.start else (plan.saved or {}).get("init_from"),
+        "reward_scaling": asdict(loop.scaling),
+        "policy": "best" if loop.acts_with_best else "last",
+        "device": loop.context.device.type,
+        "ranks": loop.context.world_size,
         "versions": versions(),
-        "task": asdict(task),
+        "task": asdict(loop.learner.algorithm.spec),
     }
 
 
 def _announce(description: dict[str, Any], loop: Loop) -> None:
+    together = f" for {len(loop.runs)} seeds together" if len(loop.runs) > 1 else ""
     resumed = f", from step {loop.step:,}" if loop.step else ""
     name = description["dataset"]["name"] or "the dataset"
     logger.info(
-        "%s on %s: %s updates on %s%s.",
+        "%s on %s: %s updates on %s%s%s.",
         description["algorithm"],
         name,
-        f"{loop.learner.steps:,}",
-        loop.team.device,
+        f"{loop.steps:,}",
+        loop.context.device,
+        together,
         resumed,
     )
     for preset in description["presets"]:
@@ -202,20 +230,23 @@ def _announce(description: dict[str, Any], loop: Loop) -> None:
     logger.info(
         "Settings: %s", " ".join(f"{name}={value}".replace(" ", "") for name, value in description["settings"].items())
     )
+    if loop.monitor and not loop.monitor.endswith("/return") and not loop.acts_with_best and loop.schedule.patience:
+        logger.info("Stopping by %s, which says little of how good this algorithm's policy is.", loop.monitor)
 
 
-def _summary(description: dict[str, Any], loop: Loop, dataset: Dataset) -> dict[str, Any]:
-    returns = dataset.episodes.get("return", None)
+def _summary(description: dict[str, Any], loop: Loop, run: SeedRun, plan: Plan) -> dict[str, Any]:
+    returns = plan.job.dataset.episodes.get("return", None)
     return {
-        **{name: description[name] for name in ("algorithm", "dataset", "ranks")},
-        "seed": loop.schedule.seed,
+        **{name: description[name] for name in ("algorithm", "dataset", "ranks", "policy")},
+        "seed": run.seed,
         "steps": loop.step,
-        "stopped_early": loop.stopped_early,
+        "stopped_early": run.stopped_early,
         "dataset_mean_return": None if returns is None else float(returns.mean()),
-        "evaluations": {split: result.as_json() for split, result in loop.evaluations.items()},
-        "generalisation_gap": generalisation_gap(loop.evaluations),
-        "best_return": loop.judge.state["best"],
-        "best_step": loop.judge.state["best_step"],
-        "seconds": {phase: loop.timers.seconds.get(phase, 0.0) for phase in PHASES},
-        "weights_sha256": loop.team.weights_digest(loop.learner.algorithm),
+        "evaluations": {split: result.as_json() for split, result in run.evaluations.items()},
+        "generalisation_gap": generalisation_gap(run.evaluations),
+        "best_return": run.early_stopping.state["best"],
+        "best_step": run.early_stopping.state["best_step"],
+        "best": run.best,
+        "seconds": loop.seconds,
+        "weights_sha256": loop.context.weights_digest(loop.learner.stack.algorithms[run.number]),
     }

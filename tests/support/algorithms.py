@@ -1,56 +1,99 @@
 """An algorithm with small random networks, and a batch for it."""
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
 
 import rlhub
-from rlhub.training.algorithms import algorithm_class
-from rlhub.training.algorithms.base import Batch
-from rlhub.training.io_spec import task_of
+from rlhub.algorithms import Batch, Noise
+from rlhub.training.io_spec import spec_of
+from rlhub.training.networks.scalers import Scalers
+from rlhub.training.registry import find_algorithm
 
 ROWS = 4
+KEY = torch.tensor([3, 4])
+
+
+class NotedNoise(Noise):
+    """Keeps what was drawn, in order."""
+
+    def __init__(self):
+        super().__init__(KEY)
+        self.drawn = []
+
+    def uniform(self, shape):
+        self.drawn.append(super().uniform(shape))
+        return self.drawn[-1]
+
+    def normal(self, shape):
+        self.drawn.append(super().normal(shape))
+        return self.drawn[-1]
 
 
 class Case:
+    """`discrete` is True for three choices, or the choices in each of several dimensions."""
+
     def __init__(self, folder, algo, *, discrete=False, **settings):
         torch.manual_seed(0)
         rng = np.random.default_rng(0)
-        actions = np.arange(40) % 3 if discrete else rng.uniform(-1, 1, (40, 2))
+        if discrete is True:
+            space, actions = gymnasium.spaces.Discrete(3), np.arange(2, 42) % 3
+        elif discrete:
+            space, actions = gymnasium.spaces.MultiDiscrete(discrete), rng.integers(0, discrete, (40, len(discrete)))
+        else:
+            space, actions = gymnasium.spaces.Box(-1, 1, (2,)), rng.uniform(-1, 1, (40, 2)).astype(np.float32)
         episode = {"observations": rng.normal(size=(41, 3)), "actions": actions, "rewards": rng.normal(size=40)}
-        self.dataset = rlhub.from_episodes([episode], folder / "store", overwrite=True)
-        kind = algorithm_class(algo, is_discrete=discrete)
+        self.dataset = rlhub.from_episodes([episode], folder / "store", action_space=space, overwrite=True)
+        kind = find_algorithm(algo).for_actions(is_discrete=bool(discrete))
         self.config = kind.Config(hidden_sizes=(5, 4), normalize_observations=False, batch_size=ROWS, **settings)
-        self.algorithm = kind(task_of(self.dataset, self.config), self.config)
+        self.algorithm = kind(spec_of(self.dataset, self.config), self.config)
+        self.scalers = Scalers(self.algorithm.spec, 1)
         with torch.no_grad():  # Targets and zero biases would otherwise hide mistakes.
             for parameter in self.algorithm.parameters():
                 parameter.add_(0.3 * torch.randn_like(parameter))
-        action = torch.tensor([2, 0, 1, 2]) if discrete else torch.rand(ROWS, 2) * 2 - 1
-        seen, following, discount = torch.randn(ROWS, 3), torch.randn(ROWS, 3), torch.tensor([0.99, 0, 0.9, 0.99])
-        self.batch = Batch([seen], action, 2 * torch.randn(ROWS), discount, [following], torch.rand(ROWS, 2))
-        self.noise = {
-            name: (torch.rand if kind.is_uniform else torch.randn)(kind.shape)
-            for name, kind in self.algorithm.noise(ROWS).items()
+        self.leaves = {
+            ("observation",): torch.randn(ROWS, 3),
+            ("action",): torch.from_numpy(actions[:ROWS]),
+            ("next", "reward"): 2 * torch.randn(ROWS, 1),
+            ("next", "discount"): torch.tensor([[0.99], [0], [0.9], [0.99]]),
+            ("next", "observation"): torch.randn(ROWS, 3),
+            ("next", "action"): torch.from_numpy(actions[ROWS : 2 * ROWS]),
+            ("return_lower_bound",): torch.tensor([-9.0, 0.5, 1, 9]),
+            ("index",): torch.arange(ROWS),
         }
 
-    def rows(self):
-        """Observation, action, reward, discount, next observation, next action and noise, in float64."""
+    def losses(self, noise=None):
+        return self.algorithm.losses(Batch(self.leaves, self.scalers, noise or Noise(KEY), True))
+
+    def rows(self, *draws):
+        """Observation, action, reward, discount, next observation, next action, and noise by the names of its draws."""
+        self.losses(noise := NotedNoise())
+        named = dict(zip(draws, noise.drawn, strict=True))
         for row in range(ROWS):
-            fields = [(field[0] if isinstance(field, list) else field)[row].numpy() for field in self.batch]
-            yield *fields, {name: values[..., row, :].double().numpy() for name, values in self.noise.items()}
+            s, a, r, g, s2, a2, *_ = (leaf[row].numpy() for leaf in self.leaves.values())
+            yield (
+                s,
+                a,
+                r[0],
+                g[0],
+                s2,
+                a2,
+                {name: values[..., row, :].double().numpy() for name, values in named.items()},
+            )
 
     def check(self, per_row, **whole):
-        """`per_row` has one dict for each row, whose means are the losses."""
+        """`per_row` has one dict for each row, whose means are the terms of the loss."""
         expected = {name: np.mean([row[name] for row in per_row]) for name in per_row[0]} | whole
-        terms = self.algorithm.terms(self.batch, self.noise, True)
-        assert {name: term.item() for name, term in terms.items() if name.endswith("_loss")} == pytest.approx(
-            expected, rel=1e-4
-        )
+        loss, metrics = self.losses()
+        terms = {name: term.item() for name, term in metrics.items() if name.endswith("_loss")}
+        assert terms == pytest.approx(expected, rel=1e-4)
+        assert loss.item() == pytest.approx(sum(expected.values()), rel=1e-4)
 
     def moved_by(self, name):
         """The top-level modules and parameters that get a gradient from one term."""
         self.algorithm.zero_grad()
-        self.algorithm.terms(self.batch, self.noise, True)[name].backward()
+        self.losses()[1][name].backward()
         return {
             name.partition(".")[0]
             for name, p in self.algorithm.named_parameters()

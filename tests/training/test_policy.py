@@ -60,3 +60,19 @@ def test_a_policy_keeps_a_tables_names_and_labels(tmp_path):
     assert policy.observation_names == ["temperature", "wind"]
     actions = policy({"wind": [0, 0], "temperature": [1, 8]})
     assert [policy.action_labels[action] for action in actions] == ["heat", "wait"]
+    assert policy({"wind": [0, 0], "temperature": [1, 8]}, labels=True).tolist() == ["heat", "wait"]
+
+
+def test_an_export_holds_only_what_acts(pendulum):
+    policy = rlhub.train(pendulum, "iql", steps=1, **TINY).policy
+    assert {name.split(".")[1] for name in policy.export().state_dict} == {"actor"}
+    seen = torch.randn(3, 3)
+    torch.testing.assert_close(torch.export.export(policy, (seen,)).module()(seen), policy(seen))
+
+
+def test_names_with_dots_are_not_nesting(tmp_path):
+    signal, noise = np.random.default_rng(0).uniform(-1, 1, (2, 500, 1))
+    for number, seen in enumerate(({"a.b": signal, "a": {"b": noise}}, {"a.b": noise, "a": {"b": signal}})):
+        ds = rlhub.from_arrays(tmp_path / str(number), observations=seen, actions=signal, episode_ends=[500])
+        policy = rlhub.train(ds, "bc", steps=150, hidden_sizes=(16,), learning_rate=0.01).policy
+        assert np.abs(policy(seen) - signal).mean() < 0.1

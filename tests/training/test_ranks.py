@@ -1,21 +1,10 @@
 """One model on several processes, under torchrun."""
 
 import json
-import socket
-import sys
 
 import torch
 
-from support.processes import output_of
-from support.training import SHORT
-
-
-def torchrun(*words):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        place = ["--master-addr", "127.0.0.1", "--master-port", str(probe.getsockname()[1])]
-    loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-    return output_of("-m", "torch.distributed.run", "--nproc-per-node", 2, *place, *words, variables=loopback)
+from support.training import SHORT, torchrun
 
 
 def test_torchrun_has_one_writer(store, tmp_path):
@@ -28,20 +17,26 @@ def test_torchrun_has_one_writer(store, tmp_path):
 
 RANKS = """
 import signal, sys, torch, rlhub
-from rlhub.training.compile import Updater
+from rlhub.samplers import Prioritized
+from rlhub.training.job import Job
+from rlhub.training.trainer import train_seeds
 
 torch.distributed.init_process_group("gloo")
 store, out = sys.argv[1:]
-rank, drawn, update = torch.distributed.get_rank(), [], Updater.__call__
-Updater.__call__ = lambda self, batch, step: drawn.append(batch["index"]) or update(self, batch, step)
+rank, drawn = torch.distributed.get_rank(), []
 settings = {"epochs": 1, "batch_size": 8, "hidden_sizes": (8,), "eval_episodes": 0, "log_every": 7}
-straight = rlhub.train(store, "cql", **settings)
-index = torch.cat(drawn)
+rlhub.train(store, "bc", transform=lambda batch: drawn.append(batch["index"]) or batch, **settings)
+index = torch.cat(drawn[-50:])  # The first batches were for the trial update.
+options = {"sampler": Prioritized(), "validation": 0.5}
+straight = rlhub.train(store, "cql", **options, **settings)
+job = Job(datasets=[rlhub.load_dataset(store)], algo="cql", settings=settings, **options)
+torch.testing.assert_close(train_seeds(job, {0: None, 1: None})[0].policy.state_dict(), straight.policy.state_dict())
+settings |= options
 try:
     rlhub.train(store, "cql", out=f"{out}/run", callback=lambda _: signal.raise_signal(signal.SIGTERM), **settings)
 except SystemExit:
     torch.distributed.barrier()
-    resumed = rlhub.train(store, "cql", out=f"{out}/run", resume=True)
+    resumed = rlhub.train(store, "cql", out=f"{out}/run", resume=True, sampler=Prioritized())
 torch.save([index, straight.policy.state_dict(), resumed.policy.state_dict()], f"{out}/{rank}.pt")
 """
 

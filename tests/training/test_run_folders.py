@@ -15,7 +15,7 @@ import rlhub
 from rlhub.errors import StoreError, TrainingError, UsageError
 
 from support.processes import start_python
-from support.training import TINY, TINY_FLAGS, weights
+from support.training import TINY, TINY_FLAGS, interrupting_at, losses, weights
 
 
 def test_the_run_folder(pendulum, tmp_path):
@@ -107,3 +107,25 @@ def test_a_non_finite_loss_names_its_step_and_keeps_the_checkpoint(pendulum, tmp
     kept = load_file(tmp_path / "run/checkpoint.safetensors")
     assert kept["step"] == (step - 1) // 5 * 5
     assert all(tensor.isfinite().all() for tensor in kept.values())
+
+
+def test_a_folder_takes_one_run_at_a_time(pendulum, tmp_path):
+    out, refused = tmp_path / "run", []
+
+    def second_run(record):
+        for options in ({"overwrite": True}, {"resume": True}):
+            with pytest.raises(StoreError, match="Another run is writing"):
+                rlhub.train(pendulum, "bc", steps=3, out=out, **options, **TINY)
+            refused.append(options)
+
+    run = rlhub.train(pendulum, "bc", steps=2, out=out, callback=second_run, **TINY)
+    assert len(refused) == 2
+    assert weights(rlhub.train(pendulum, "bc", out=out, resume=True)) == weights(run)
+
+
+def test_a_resumed_run_logs_the_means_of_an_unbroken_one(pendulum, tmp_path):
+    settings = TINY | {"steps": 12, "log_every": 10, "eval_every": 3, "eval_episodes": 1}
+    with pytest.raises(KeyboardInterrupt):
+        rlhub.train(pendulum, "td3bc", out=tmp_path / "run", callback=interrupting_at(3), **settings)
+    resumed = rlhub.train(pendulum, "td3bc", out=tmp_path / "run", resume=True)
+    assert losses(resumed) == losses(rlhub.train(pendulum, "td3bc", **settings))

@@ -6,11 +6,10 @@ import pytest
 
 import rlhub
 from rlhub.errors import SimulatorError, UsageError
-from rlhub.training.algorithms import ALGORITHMS
 from rlhub.training.config import Schedule, build, names_of
 from rlhub.training.presets import preset_for
 
-from support.training import TINY, weights
+from support.training import ALGORITHMS, TINY, weights
 
 CHANGES = {
     "batch_size": 8, "hidden_sizes": (9,), "learning_rate": 0.1, "normalize_observations": False, "frame_stack": 2,
@@ -19,7 +18,8 @@ CHANGES = {
     "actor_rate_decays": False, "critic_hidden_sizes": (3,), "actor_learning_rate": 0.1, "conservative_weight": 0,
     "proposals": 2, "importance_sampling": False, "temperature": 9, "min_gap": 99, "lagrange_threshold": 1,
     "max_q_backup": True, "entropy_backup": True, "target_noise": 0, "target_noise_clip": 0, "actor_delay": 1,
-    "alpha": 0, "actor_penalty": 9, "critic_penalty": 9, "top_fraction": 0.3,
+    "alpha": 0, "actor_penalty": 9, "critic_penalty": 9, "top_fraction": 0.3, "calibrated": True,
+    "weight_decay": 1, "max_grad_norm": 1e-6, "warmup_steps": 3,
 }  # fmt: skip
 
 
@@ -45,11 +45,19 @@ def test_mistakes_fail_before_the_first_update(pendulum, tmp_path, algo, options
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_every_setting_changes_the_weights(pendulum, algo):
     base = TINY | {"steps": 4, "top_fraction": 0.9} if algo == "bc" else TINY | {"steps": 4}
+    base |= {"reward_shift": 10} if algo == "cql" else {}  # Cal-QL's bound must lie above the first values.
     usual = weights(rlhub.train(pendulum, algo, **base))
     assert usual == weights(rlhub.train(pendulum, algo, **base)) != weights(rlhub.train(pendulum, algo, **base, seed=1))
-    for_frames_or_acting = {"encoder", "pixel_scale", "random_shift", "sample_actions"}
+    for_frames_or_acting = {
+        "encoder",
+        "pixel_scale",
+        "random_shift",
+        "sample_actions",
+        "exploration_noise",
+        "ema_decay",
+    }
     for name in (
-        set(names_of(ALGORITHMS[algo][0].Config)) - for_frames_or_acting - ({"gamma"} if algo == "bc" else set())
+        set(names_of(ALGORITHMS[algo].forms[0].Config)) - for_frames_or_acting - ({"gamma"} if algo == "bc" else set())
     ):
         assert weights(rlhub.train(pendulum, algo, **base | {name: CHANGES[name]})) != usual, name
 
@@ -57,8 +65,9 @@ def test_every_setting_changes_the_weights(pendulum, algo):
 def test_every_preset_is_made_of_real_settings():
     for family in ("d4rl", "gendgrl", "builtin"):
         for spec in rlhub.list_datasets(f"{family}:*")[::3]:
-            for algo, forms in ALGORITHMS.items():
-                if kind := forms[family == "gendgrl"]:
+            for algo, entry in ALGORITHMS.items():
+                actions = "discrete" if family == "gendgrl" else "continuous"
+                for kind in (form for form in entry.forms if actions in form.action_kinds):
                     settings, _ = preset_for(f"{family}:{spec.id}", algo)
                     build(kind.Config, settings)
                     assert settings.keys() <= {*names_of(kind.Config), *names_of(Schedule)}

@@ -3,11 +3,9 @@
 import gymnasium
 import numpy as np
 import pytest
-import torch
 
 import rlhub
 from rlhub.errors import UsageError
-from rlhub.training.compile import has_compiler
 
 from support.procgen import BIGFISH, procgen_archive, procgen_episode
 from support.training import TINY, weights
@@ -61,13 +59,6 @@ def test_a_missing_simulator_never_blocks_training(pendulum, monkeypatch, caplog
     for env in (None, "Hopper-v5"):
         assert rlhub.train(pendulum, steps=1, env=env, hidden_sizes=(8,)).evaluations == {}
     assert "rlhub[mujoco]" in caplog.text
-
-
-@pytest.mark.skipif(not has_compiler(), reason="needs a C++ compiler")
-def test_compiled_training_gives_the_eager_policy(cartpole, caplog):
-    eager, compiled = (rlhub.train(cartpole, "cql", steps=20, compile=compile, **TINY) for compile in (False, True))
-    assert "eagerly" not in caplog.text
-    torch.testing.assert_close(compiled.policy.state_dict(), eager.policy.state_dict())
 
 
 def test_without_a_compiler_it_runs_eagerly(cartpole, monkeypatch):

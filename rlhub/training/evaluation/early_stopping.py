@@ -1,80 +1,60 @@
-"""Evaluation during a run: which simulator and splits, and when to stop early."""
+"""Which metric a run steers by, which of its weights were best, and when it stops."""
 
-from contextlib import closing
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import gymnasium
-import numpy as np
-
-from rlhub.errors import MissingExtraError, SimulatorError, UsageError
-from rlhub.progress import logger
+from rlhub.errors import UsageError, unknown_choice
 from rlhub.training.config import Schedule
-from rlhub.training.evaluation.rollout import Evaluation, evaluate
-from rlhub.training.evaluation.vector_envs import EnvLike, check_fit, environment_of, open_episodes, splits_of
-from rlhub.training.io_spec import Task
-from rlhub.training.policy import Policy
 
-# Apart from the small seeds that data is usually recorded with, and the same for every run.
-_SEED = 1_000_000
+_SCORES = ("return", "normalized", "success_rate")
 
 
-def usable_splits(env: EnvLike, task: Task, schedule: Schedule) -> tuple[str, ...]:
-    """The splits to evaluate on: none without a simulator. An environment that the user named must fit."""
-    if not schedule.eval_episodes or (env is None and task.environment is None):
-        return ()
-    environment = environment_of(env, task.environment)
-    splits = splits_of(environment)
-    try:
-        with closing(open_episodes(env, environment, splits[0])) as simulator:
-            check_fit(simulator, task, environment["id"] if environment else "that was given")
-            _hint_at_action_scale(simulator.action_space, task, schedule.action_scale)
-    except (SimulatorError, MissingExtraError, UsageError) as error:
-        is_missing = isinstance(error.__cause__, ImportError | gymnasium.error.DependencyNotInstalled)
-        if env is not None and not is_missing:
-            raise
-        logger.warning("Training without evaluation. %s", error)
-        return ()
-    return splits
+def choose_monitor(
+    schedule: Schedule, splits: Sequence[str], losses: Sequence[str], *, loss_ranks_policies: bool
+) -> str | None:
+    """`losses` has the metrics on the validation data, if there is any."""
+    steering = "validation" if "validation" in splits else splits[0] if splits else None
+    if schedule.monitor is not None:
+        seen_while_training = [split for split in splits if split != "test" or len(splits) == 1]
+        known = [*losses, *(f"{split}/{score}" for split in seen_while_training for score in _SCORES)]
+        if not known:
+            raise UsageError("monitor needs evaluations. Pass validation= (--validation) or env= (--env).")
+        if schedule.monitor not in known:
+            raise unknown_choice("monitor", schedule.monitor, known)
+        return schedule.monitor
+    if losses and (loss_ranks_policies or steering is None):
+        return "validation/loss"
+    return steering and f"{steering}/return"
 
 
-def _hint_at_action_scale(space: Any, task: Task, scale: float) -> None:
-    if not isinstance(space, gymnasium.spaces.Box) or not space.is_bounded() or len(task.actions) > 1:
-        return
-    reach, allowed = scale * np.max(np.abs(task.actions[0].center) + task.actions[0].scale), np.abs(space.high).max()
-    if abs(reach - 1) < 0.02 and abs(allowed - 1) > 0.1:
-        logger.warning(
-            "The data's actions reach 1, and the environment's %g. If the data was scaled, set action_scale=%g.",
-            allowed,
-            allowed,
-        )
+def is_score(metric: str) -> bool:
+    """Scores come from roll-outs, and should be high. Any other metric is a loss."""
+    return metric.rpartition("/")[2] in _SCORES
 
 
-def generalisation_gap(evaluations: dict[str, Evaluation]) -> float | None:
-    """How much better the training levels went than unseen ones."""
-    unseen = evaluations.get("test") or evaluations.get("validation")
-    return evaluations["train"].mean - unseen.mean if "train" in evaluations and unseen else None
+class EarlyStopping:
+    """`state` is part of a checkpoint."""
 
-
-class Judge:
-    def __init__(self, env: EnvLike, splits: tuple[str, ...], schedule: Schedule) -> None:
-        self._env, self.splits, self._schedule = env, splits, schedule
+    def __init__(self, schedule: Schedule) -> None:
+        self._patience, self._min_gain = schedule.patience, schedule.min_gain
         self.state: dict[str, Any] = {"best": None, "best_step": None, "to_beat": None, "stale": 0}
 
-    def evaluate(self, policy: Policy, *, is_final: bool) -> dict[str, Evaluation]:
-        """Test levels are seen only at the end, where there are others to steer by."""
-        splits = [split for split in self.splits if is_final or split != "test" or len(self.splits) == 1]
-        episodes = self._schedule.eval_episodes
-        return {split: evaluate(policy, self._env, split=split, episodes=episodes, seed=_SEED) for split in splits}
+    def record_return(self, mean: float, step: int) -> None:
+        if self.state["best"] is None or mean > self.state["best"]:
+            self.state.update(best=mean, best_step=step)
 
-    def record(self, evaluations: dict[str, Evaluation], step: int) -> None:
-        score, state = evaluations.get("validation", next(iter(evaluations.values()))).mean, self.state
-        if state["best"] is None or score > state["best"]:
-            state.update(best=score, best_step=step)
-        if state["to_beat"] is None or score > state["to_beat"]:
-            state.update(to_beat=score + self._schedule.min_gain, stale=0)
+    def record(self, score: float) -> None:
+        """A higher score is better."""
+        if self.state["to_beat"] is None or score > self.state["to_beat"]:
+            self.state.update(to_beat=score + self._min_gain, stale=0)
         else:
-            state["stale"] += 1
+            self.state["stale"] += 1
 
     @property
     def is_out_of_patience(self) -> bool:
-        return self._schedule.patience is not None and self.state["stale"] >= self._schedule.patience
+        return self._patience is not None and self.state["stale"] >= self._patience
+
+
+def score_of(best: Mapping[str, Any]) -> float:
+    """A monitored value, with the sign that makes higher better."""
+    return float(best["value"] if is_score(best["metric"]) else -best["value"])

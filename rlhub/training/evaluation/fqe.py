@@ -10,26 +10,29 @@ from torch import Tensor
 
 from rlhub.dataset.dataset import Dataset
 from rlhub.dataset.steps import Steps, scan
-from rlhub.dataset.tensors import checked_device, floats_as_single
+from rlhub.dataset.tensors import floats_as_single
 from rlhub.episode import ACTION, NEXT, OBSERVATION
 from rlhub.errors import UsageError, unknown_choice
 from rlhub.progress import progress_bar
-from rlhub.replay.buffer import ReplayBuffer
 from rlhub.replay.gather import Gather
-from rlhub.training.algorithms.base import Algorithm, Batch, Group, Terms
-from rlhub.training.compile import Updater
-from rlhub.training.config import Count, Fraction, Natural, Positive, ValueConfig, build, names_of
-from rlhub.training.evaluation.rollout import as_policy
-from rlhub.training.io_spec import Task, task_of
-from rlhub.training.learner import Learner
-from rlhub.training.networks.action_scaler import ActionUnits
-from rlhub.training.networks.encoders import Observation
-from rlhub.training.networks.mlp import FanIn, Network
+from rlhub.timers import Timers
+from rlhub.training.algorithm import Algorithm, Metrics, ParamGroup
+from rlhub.training.batch import Batch
+from rlhub.training.config import Count, Fraction, Natural, Positive, Schedule, ValueConfig, build, names_of
+from rlhub.training.distributed import DistributedContext, default_device
+from rlhub.training.evaluation.evaluate import as_policy
+from rlhub.training.feed import Feed
+from rlhub.training.io_spec import ObsActionSpec, spec_of
+from rlhub.training.learner import Learner, seeded
+from rlhub.training.networks.mlp import Critic
+from rlhub.training.networks.scalers import ActionScaler, Observation, Scalers
+from rlhub.training.objective import Objective
 from rlhub.training.policy import Policy
-from rlhub.training.preprocess import check_rewards, rescaled
+from rlhub.training.preprocess import BatchRecipe, RewardScaling, check_rewards
+from rlhub.training.updater import Updater
 from rlhub.trees import Array, Key, Leaves, dotted, flatten, nest
 
-_CHOICE: Key = ("policy_choice",)
+_CHOICE = "policy_choice"
 _ROWS_AT_ONCE = 512
 
 
@@ -43,43 +46,47 @@ class FQEConfig(ValueConfig):
 
 
 # The estimate is of one-step backups and raw rewards.
-_FIXED = ("n_step", "reward_scale", "reward_shift", "return_range")
+_FIXED = ("n_step", "reward_scale", "reward_shift", "return_range", "ema_decay")
+
+
+def _lists_actions(spec: ObsActionSpec) -> bool:
+    """Whether the expectation over the policy's actions is taken exactly, and not at one that it chose."""
+    return spec.is_discrete and not spec.is_multi_discrete
 
 
 class FQE(Algorithm):
-    """`batch.next_action` is the policy's: an action, or a probability for each discrete one."""
+    """Batches have the policy's choice at the next observation: an action, or a probability for each."""
 
     Config = FQEConfig
+    batch_keys = (_CHOICE,)
 
-    def __init__(self, task: Task, config: FQEConfig, bounds: tuple[float, float]) -> None:
-        super().__init__(task, config)
-        self.config, self.bounds = config, bounds
-        outputs, actions = (task.action_size, 0) if task.is_discrete else (1, task.action_size)
-        self.critic = Network(task, config, outputs, FanIn(), actions=actions, layer_norm=True)
+    def __init__(self, spec: ObsActionSpec, config: FQEConfig, bounds: tuple[float, float]) -> None:
+        super().__init__(spec, config)
+        self.bounds = bounds
+        self.critic = Critic(spec, config, ensemble_size=1, layer_norm=True)
         self.target_critic = self.target_of(self.critic)
 
-    def groups(self) -> list[Group]:
-        return [Group(self.critic.parameters(), self.config.learning_rate, decays=True)]
+    def param_groups(self) -> list[ParamGroup]:
+        return [ParamGroup(self.critic.parameters(), self.config.learning_rate, cosine_schedule=True)]
 
-    def value(self, critic: Network, observation: Observation, choice: Tensor) -> Tensor:
+    def use_micro_batches(self) -> bool:
+        return self.spec.has_frames
+
+    def value(self, critic: Critic, observation: Observation, choice: Tensor) -> Tensor:
         """Clamped to what the rewards allow, which keeps unseen actions from making it diverge."""
-        value = (critic(observation) * choice).sum(-1) if self.task.is_discrete else critic.q(observation, choice)
-        return value[0].clamp(*self.bounds)
+        if _lists_actions(self.spec):
+            every = torch.arange(choice.shape[1], device=choice.device)[:, None].expand(-1, len(choice))
+            value: Tensor = (critic(observation, every)[0] * choice.mT).sum(0)
+        else:
+            value = critic(observation, choice)[0]
+        return value.clamp(*self.bounds)
 
-    def terms(self, batch: Batch, noise: dict[str, Tensor], is_full: bool) -> Terms:
+    def losses(self, batch: Batch) -> tuple[Tensor, Metrics]:
         with torch.no_grad():
-            next_value = self.value(self.target_critic, batch.next_observation, batch.next_action)
+            next_value = self.value(self.target_critic, batch.next_observation, batch[_CHOICE])
             backup = batch.reward + batch.discount * next_value
-        q = self.q_of(self.critic, batch)
-        return {"critic_loss": (q[0] - backup).square().mean()}
-
-
-class _Learner(Learner):
-    def batch_keys(self) -> list[Key]:
-        return [*super().batch_keys(), _CHOICE]
-
-    def batch(self, tensors: Any) -> Batch:
-        return super().batch(tensors)._replace(next_action=tensors[dotted(_CHOICE)])
+        loss = (self.critic(batch.observation, batch.action)[0] - backup).square().mean()
+        return loss, {"critic_loss": loss}
 
 
 def fqe(policy: Any, dataset: Dataset, *, device: str | torch.device | None = None, **settings: Any) -> float:
@@ -90,13 +97,15 @@ def fqe(policy: Any, dataset: Dataset, *, device: str | torch.device | None = No
         settings: `steps`, `seed`, `gamma`, `batch_size`, `hidden_sizes`, `learning_rate` and others.
     """
     policy = as_policy(policy)
+    if isinstance(policy, Policy) and policy._agent.initial_state(1):
+        raise UsageError("Fitted Q evaluation needs a policy without a memory. Evaluate this one in a simulator.")
     known = [name for name in names_of(FQEConfig) if name not in _FIXED]
     for name in settings.keys() - set(known):
         raise unknown_choice("fqe setting", name, known)
     stack = policy.frame_stack if isinstance(policy, Policy) else 1
     config = build(FQEConfig, {"frame_stack": stack, **settings})
     check_rewards(dataset, "Fitted Q evaluation")
-    task, view = task_of(dataset, config), dataset._view
+    spec, view = spec_of(dataset, config), dataset._view
     rewards = dataset.stats(keys=["reward"])["reward"]
     # Values of about 10 at most are what the network learns fastest.
     horizon = min(1 / max(1 - config.gamma, 1e-9), 10.0 * view.lengths.max())
@@ -109,19 +118,18 @@ def fqe(policy: Any, dataset: Dataset, *, device: str | torch.device | None = No
         gather = Gather(view, None, [prefix + OBSERVATION], n_step=1, gamma=1, frame_stack=frames)
         return {key[len(prefix) :]: floats_as_single(v) for key, v in gather.read(steps).items() if key != ("index",)}
 
-    choices = [_choices(policy, observed(steps, NEXT, stack), task) for steps in scan(view, [], _ROWS_AT_ONCE)]
-    labelled = rescaled(dataset, scale, 0).with_column(_CHOICE, np.concatenate(choices))
-    place = checked_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(config.seed)
-        algorithm = FQE(task, config, (low, high))
-    _fit(_Learner(algorithm, config, ranks=1, device=place), labelled, config, place)
+    choices = [_choices(policy, observed(steps, NEXT, stack), spec) for steps in scan(view, [], _ROWS_AT_ONCE)]
+    place = default_device(device)
+    with seeded(config.seed):
+        algorithm = FQE(spec, config, (low, high))
+    scalers = Scalers(spec, config.pixel_scale).to(place)
+    _fit(algorithm, scalers, dataset.with_column(_CHOICE, np.concatenate(choices)), RewardScaling(scale), place)
 
     total = 0.0
     for starts in _first_steps(dataset):
         leaves = observed(starts, (), config.frame_stack)
-        observation = [torch.from_numpy(leaves[field.key]).to(place) for field in task.observations]
-        choice = torch.from_numpy(_choices(policy, observed(starts, (), stack), task)).to(place)
+        observation = scalers.observation([torch.from_numpy(leaves[leaf.key]).to(place) for leaf in spec.observations])
+        choice = torch.from_numpy(_choices(policy, observed(starts, (), stack), spec)).to(place)
         with torch.no_grad():
             total += float(algorithm.value(algorithm.critic, observation, choice).sum())
     return total / dataset.num_episodes / scale
@@ -132,34 +140,35 @@ def _first_steps(dataset: Dataset) -> Iterator[Steps]:
     return (Steps.at(dataset._view, starts[n : n + _ROWS_AT_ONCE]) for n in range(0, len(starts), _ROWS_AT_ONCE))
 
 
-def _choices(policy: Callable[[Any], Any], observations: Leaves, task: Task) -> Array:
+def _choices(policy: Callable[[Any], Any], observations: Leaves, spec: ObsActionSpec) -> Array:
     """What the policy does at these observations, as the critic takes it."""
     tree, rows = nest(observations)[OBSERVATION[0]], len(next(iter(observations.values())))
-    if isinstance(policy, Policy) and policy._task.is_discrete and policy._task.actions == task.actions:
-        return policy._probabilities(policy._batch(tree)[0]).astype(np.float32)
+    if isinstance(policy, Policy) and _lists_actions(spec) and policy._spec.actions == spec.actions:
+        return policy.probabilities(tree, deterministic=None)  # type: ignore[no-any-return]
     actions = {key: np.asarray(values) for key, values in flatten(policy(tree), ACTION).items()}
-    for field in task.actions:
-        if field.key not in actions or actions[field.key].size != rows * np.prod(field.shape):
-            raise UsageError(
-                f"The policy does not fit the data, whose {dotted(field.key)} has the shape {field.shape}."
-            )
-    choice = ActionUnits(task).from_data([torch.tensor(actions[f.key]).reshape(rows, *f.shape) for f in task.actions])
-    if not task.is_discrete:
-        return choice.numpy()
-    if choice.is_floating_point() or choice.min() < 0 or choice.max() >= task.action_size:
-        raise UsageError(f"The policy chose an action that is not among the data's {task.action_size} discrete ones.")
-    return np.eye(task.action_size, dtype=np.float32).take(choice.numpy(), axis=0)
+    for leaf in spec.actions:
+        if leaf.key not in actions or actions[leaf.key].size != rows * np.prod(leaf.shape):
+            raise UsageError(f"The policy does not fit the data, whose {dotted(leaf.key)} has the shape {leaf.shape}.")
+    given = [torch.tensor(actions[leaf.key]).reshape(rows, *leaf.shape) for leaf in spec.actions]
+    choice = ActionScaler(spec).from_data(given).numpy()
+    if spec.is_discrete and (given[0].is_floating_point() or ((choice < 0) | (choice >= spec.actions[0].count)).any()):
+        raise UsageError(f"The policy chose an action that is not among the data's {spec.action_size} discrete ones.")
+    return np.eye(spec.action_size, dtype=np.float32).take(choice, axis=0) if _lists_actions(spec) else choice
 
 
-def _fit(learner: Learner, dataset: Dataset, config: FQEConfig, device: torch.device | None) -> None:
-    learner.steps = config.steps
-    shared = {name: getattr(config, name) for name in ("gamma", "frame_stack", "random_shift", "seed")}
-    buffer = ReplayBuffer(
-        dataset, config.batch_size, keys=learner.batch_keys(), device=device, rank=0, world_size=1, **shared
+def _fit(algorithm: FQE, scalers: Scalers, dataset: Dataset, scaling: RewardScaling, device: torch.device) -> None:
+    config, schedule, context = algorithm.config, Schedule(), DistributedContext(device, alone=True)
+    recipe, seeds = BatchRecipe(algorithm, "Fitted Q evaluation", scaling, None), [config.seed]
+    feed = Feed(
+        lambda place: recipe.buffer([dataset], config.batch_size, device=place, rank=0, world_size=1),
+        seeds,
+        schedule,
+        context,
     )
-    updater = Updater(learner, seed=config.seed)
+    learner = Learner([algorithm], Objective(scalers, None), config.steps, device)
+    updater = Updater(learner, feed, seeds, schedule, context, Timers())
     with progress_bar("Fitting Q", config.steps, " updates") as bar:
-        for step in range(config.steps):
-            updater(buffer.sample(), step)
-            bar.update()
-    learner.check_finite()
+        for step in range(0, config.steps, feed.capacity):
+            updater.run(step, count := min(feed.capacity, config.steps - step))
+            bar.update(count)
+    learner.check_finite(0)

@@ -1,174 +1,168 @@
-"""Roll-outs: raw returns, and normalised scores where the dataset has references."""
+"""The one roll-out: many episodes side by side, for one policy or for one of each seed."""
 
-import os
-from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import gymnasium
 import numpy as np
+import torch
+from torch import Tensor
 
-from rlhub.environments import LONGEST_EPISODE, SPLITS, normalized_score
-from rlhub.episode import ACTION, OBSERVATION, take
-from rlhub.errors import UsageError, check_count, unknown_choice
-from rlhub.progress import progress_bar
-from rlhub.training.evaluation.vector_envs import EnvLike, Episodes, check_fit, environment_of, open_episodes
-from rlhub.training.policy import Policy, load_policy
-from rlhub.trees import Array, Leaves, flatten, nest
+from rlhub.environments import LONGEST_EPISODE
+from rlhub.episode import ACTION, OBSERVATION
+from rlhub.errors import UsageError
+from rlhub.training.acting import Percept
+from rlhub.training.evaluation.vector_envs import Episodes, Outcome, check_fit
+from rlhub.training.policy import Policy, agent_of, as_input, with_stack_axis
+from rlhub.trees import Array, Leaves, dotted, flatten, nest
 
 
-@dataclass(frozen=True, kw_only=True)
-class Evaluation:
+class Player(Protocol):
+    """Arrays have the shape (policies, episodes, ...)."""
+
+    wants_goals: bool
+
+    def begin(self, seed: int, goals: Leaves | None) -> None: ...
+
+    def __call__(self, observations: Leaves, rewards: Array, running: Array) -> tuple[Leaves, Array]:
+        """The actions of the episodes that it chooses, among which are all that still run, and their numbers."""
+
+
+class FunctionPlayer:
+    """A function may have a memory, so it is asked about finished episodes too, and each keeps its row."""
+
+    wants_goals = False
+
+    def __init__(self, function: Callable[[Any], Any], simulator: Episodes) -> None:
+        self._function, self._takes_tuples = function, isinstance(simulator.observation_space, gymnasium.spaces.Tuple)
+
+    def begin(self, seed: int, goals: Leaves | None) -> None:
+        if hasattr(self._function, "reset"):
+            self._function.reset()
+
+    def __call__(self, observations: Leaves, rewards: Array, running: Array) -> tuple[Leaves, Array]:
+        tree, rows = nest({key: values[0].copy() for key, values in observations.items()})[OBSERVATION[0]], running.size
+        acted = self._function(tuple(tree.values()) if self._takes_tuples else tree)
+        actions = {key: np.asarray(values) for key, values in flatten(acted, ACTION).items()}
+        if not actions or any(values.shape[:1] != (rows,) for values in actions.values()):
+            raise UsageError(
+                f"The policy was given a batch of {rows} observations, and must return an action for each."
+            )
+        return {key: values[None] for key, values in actions.items()}, np.arange(rows)
+
+
+class PolicyPlayer:
+    """Policies that differ only in their weights. An episode is dropped once it has ended for all of them."""
+
+    def __init__(self, policies: Sequence[Policy], *, deterministic: bool | None = None) -> None:
+        self._agent, self._spec, self._deterministic = agent_of(policies), policies[0]._spec, deterministic
+        self.wants_goals = policies[0]._has_goals
+
+    def begin(self, seed: int, goals: Leaves | None) -> None:
+        self._agent.reset(seed=seed)
+        self._goals = goals
+        self._episodes: Array | None = None
+
+    def _rows(self, leaves: Leaves, episodes: Array) -> list[Tensor]:
+        rows = []
+        for leaf in self._spec.observations:
+            values = leaves[leaf.key][:, episodes] if leaf.key in leaves else None
+            # A table's single column is (1,) or (), whichever the environment's is.
+            if values is None or values[0, 0].size != np.prod(leaf.shape):
+                raise UsageError(
+                    f"The environment gave no {dotted(leaf.key)} of shape {leaf.shape}, which the policy needs."
+                )
+            rows.append(as_input(values.reshape(-1, *leaf.shape), leaf.key, self._agent.device))
+        return rows
+
+    @torch.no_grad()
+    def __call__(self, observations: Leaves, rewards: Array, running: Array) -> tuple[Leaves, Array]:
+        episodes, seeds, device = np.flatnonzero(running.any(0)), len(running), self._agent.device
+        if self._episodes is not None and len(episodes) < len(self._episodes):
+            self._agent.keep(torch.from_numpy(np.tile(np.isin(self._episodes, episodes), seeds)).to(device))
+        self._episodes = episodes
+        goals = self._goals and [
+            with_stack_axis(leaf, self._spec.frame_stack) for leaf in self._rows(self._goals, episodes)
+        ]
+        percept = Percept(
+            observation=self._rows(observations, episodes),
+            goal=goals or None,
+            reward=torch.from_numpy(rewards[:, episodes].astype(np.float32).reshape(-1)).to(device),
+            episodes=torch.from_numpy(np.tile(episodes, seeds)).to(device),
+        )
+        acted = zip(self._spec.actions, self._agent.act(percept, self._deterministic), strict=True)
+        return {leaf.key: values.numpy(force=True).reshape(seeds, -1, *leaf.shape) for leaf, values in acted}, episodes
+
+
+class Played(NamedTuple):
+    """Each has the shape (policies, episodes)."""
+
     returns: Array
-    """Each episode's raw, undiscounted return."""
     lengths: Array
-    environment: str
-    split: str
-    normalized: float | None
-    """The mean on the scale where the reference scores are 0 and 100, or None without references."""
-    stand_in_for: str | None
-    """The data's original simulator, if this one is only a newer relative of it."""
-
-    @property
-    def mean(self) -> float:
-        return float(self.returns.mean())
-
-    @property
-    def std(self) -> float:
-        return float(self.returns.std())
-
-    def __float__(self) -> float:
-        return self.mean
-
-    def __str__(self) -> str:
-        score = "not available" if self.normalized is None else f"{self.normalized:.1f}"
-        stand_in = f" (a stand-in for {self.stand_in_for})" if self.stand_in_for else ""
-        return (
-            f"return {self.mean:.1f} +- {self.std:.1f} over {len(self.returns)} episodes of "
-            f"{self.environment}{stand_in}; normalised score {score}"
-        )
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "mean": self.mean,
-            "std": self.std,
-            **vars(self),
-            "returns": self.returns.tolist(),
-            "lengths": self.lengths.tolist(),
-        }
+    success: Array
+    """1 or 0, and NaN where the environment never said."""
 
 
-def as_policy(policy: Any) -> Callable[[Any], Any]:
-    """A policy from itself, a run or a run's folder."""
-    policy = load_policy(policy) if isinstance(policy, str | os.PathLike) else getattr(policy, "policy", policy)
-    if not callable(policy):
-        raise UsageError(
-            f"A policy is a run, its folder, or a function from observations to actions, not {policy!r:.60}."
-        )
-    return policy  # type: ignore[no-any-return]
+def _stacked(parts: Sequence[Leaves]) -> Leaves:
+    return {key: np.stack([part[key] for part in parts]) for key in parts[0]}
 
 
-def evaluate(
-    policy: Any,
-    env: EnvLike = None,
-    *,
-    split: str = "test",
-    episodes: int = 100,
-    seed: int = 0,
-    action_scale: float | None = None,
-) -> Evaluation:
-    """Roll a policy out, many episodes at a time.
-
-    Args:
-        policy: A policy, a run, a run's folder, or any function from a NumPy batch of observations to actions.
-        env: A Gymnasium id, or a function that makes an environment. By default, the data's.
-        split: Procgen's `train`, `validation` or `test` levels. Other environments have only one kind.
-        action_scale: The environment takes this many times the policy's action. By default, as in training.
-    """
-    policy, episodes = as_policy(policy), check_count("episodes", episodes)
-    if split not in SPLITS:
-        raise unknown_choice("split", split, SPLITS)
-    task = policy._task if isinstance(policy, Policy) else None
-    own = task.environment if task else None
-    environment = environment_of(env, own)
-    name = environment["id"] if environment else "the given environment"
-    scale = getattr(policy, "action_scale", 1.0) if action_scale is None else action_scale
-    results = []
-    with (
-        closing(open_episodes(env, environment, split)) as simulator,
-        progress_bar("Evaluating", episodes, "episode") as bar,
-    ):
-        if task:
-            check_fit(simulator, task, name)
-        for first in range(0, episodes, simulator.width):
-            count = min(simulator.width, episodes - first)
-            results.append(_roll_out(policy, simulator, count, check_count("seed", seed, least=0) + first, scale))
-            bar.update(count)
-    returns, lengths = map(np.concatenate, zip(*results, strict=True))
-    score = normalized_score(task.reference_scores if task else None, float(returns.mean()))
-    original = own and (own["stand_in_for"] or (own["id"] if environment and own["id"] != name else None))
-    return Evaluation(
-        returns=returns, lengths=lengths, environment=name, split=split, normalized=score, stand_in_for=original or None
-    )
+def roll_out(
+    player: Player,
+    simulators: Sequence[Episodes],
+    count: int,
+    seed: int,
+    action_scale: float,
+    on_step: Callable[[Leaves, Leaves, Outcome], None] | None = None,
+) -> Played:
+    """`count` episodes in each simulator. `on_step` gets the observations and actions of a step, and its outcome."""
+    starts = [simulator.reset(count, seed, with_goals=player.wants_goals) for simulator in simulators]
+    observations, goals = _stacked([start.observations for start in starts]), [s.goals for s in starts if s.goals]
+    player.begin(seed, _stacked(goals) if goals else None)
+    shape = (len(simulators), count)
+    played = Played(np.zeros(shape), np.zeros(shape, np.int64), np.full(shape, np.nan))
+    rewards, running = np.zeros(shape), np.ones(shape, bool)
+    while running.any():
+        actions, episodes = player(observations, rewards, running)
+        for number in np.flatnonzero(running.any(1)).tolist():
+            simulator, rows = simulators[number], np.flatnonzero(running[number])
+            own = {key: values[number, np.searchsorted(episodes, rows)] for key, values in actions.items()}
+            tree = nest(own)[ACTION[0]]
+            taken = [_one_action(tree, row, simulator.action_space, action_scale) for row in range(len(rows))]
+            outcome = simulator.step(rows, taken)
+            if on_step:
+                on_step({key: values[number, rows] for key, values in observations.items()}, own, outcome)
+            for key, values in outcome.observations.items():
+                observations[key][number, rows] = values
+            rewards[number, rows] = outcome.rewards
+            played.returns[number, rows] += outcome.rewards
+            played.lengths[number, rows] += 1
+            played.success[number, rows] = np.fmax(played.success[number, rows], outcome.success)
+            running[number, rows] = ~(outcome.terminated | outcome.truncated)
+        running &= played.lengths < LONGEST_EPISODE
+    return played
 
 
-def _roll_out(
-    policy: Callable[[Any], Any], simulator: Episodes, count: int, seed: int, scale: float
-) -> tuple[Array, Array]:
-    observations = simulator.reset(count, seed)
-    if isinstance(policy, Policy):
-        policy.reset(seed=seed)
-    elif hasattr(policy, "reset"):
-        policy.reset()
-    # A policy with a memory needs each episode to keep its row, so it is also asked about finished ones.
-    is_stateless = isinstance(policy, Policy) and policy.frame_stack == 1
-    returns, lengths, running = np.zeros(count), np.zeros(count, np.int64), np.arange(count)
-    while len(running):
-        shown = (
-            take(observations, running) if is_stateless else {key: rows.copy() for key, rows in observations.items()}
-        )
-        actions = _actions(policy, shown, simulator)
-        rows = range(len(running)) if is_stateless else running.tolist()
-        seen, rewards, ended = simulator.step(
-            running, [_one_action(actions, row, simulator.action_space, scale) for row in rows]
-        )
-        for key, values in seen.items():
-            observations[key][running] = values
-        returns[running] += rewards
-        lengths[running] += 1
-        running = running[~ended & (lengths[running] < LONGEST_EPISODE)]
-    if isinstance(policy, Policy):
-        policy.reset()
-    return returns, lengths
+def player_of(
+    policy: Policy, env: gymnasium.Env[Any, Any], name: str
+) -> Callable[[int, dict[str, Any]], Callable[[Any, float], Any]]:
+    """For one environment: given an episode's seed and first info, a function of an observation and the last reward."""
+    check_fit(env, policy._spec, name)
+    player = PolicyPlayer([policy])
 
+    def batch_of(observation: Any) -> Leaves:
+        return {key: np.array(values)[None, None] for key, values in flatten(observation, OBSERVATION).items()}
 
-def player_of(policy: Policy, env: gymnasium.Env[Any, Any], name: str) -> Callable[[int], Callable[[Any], Any]]:
-    """For one environment: given an episode's seed, the function from an observation to an action."""
-    check_fit(env, policy._task, name)
+    def act(observation: Any, reward: float) -> Any:
+        actions, _ = player(batch_of(observation), np.full((1, 1), reward), np.ones((1, 1), bool))
+        tree = nest({key: values[0] for key, values in actions.items()})[ACTION[0]]
+        return _one_action(tree, 0, env.action_space, policy.action_scale)
 
-    def act(observation: Any) -> Any:
-        batch = {key: np.array(values)[None] for key, values in flatten(observation, OBSERVATION).items()}
-        return _one_action(_actions(policy, batch, env), 0, env.action_space, policy.action_scale)
-
-    def begin(seed: int) -> Callable[[Any], Any]:
-        policy.reset(seed=seed)
+    def begin(seed: int, info: dict[str, Any]) -> Callable[[Any, float], Any]:
+        player.begin(seed, batch_of(info["goal"]) if player.wants_goals and "goal" in info else None)
         return act
 
     return begin
-
-
-def _actions(policy: Callable[[Any], Any], observations: Leaves, simulator: Episodes | gymnasium.Env[Any, Any]) -> Any:
-    rows = len(next(iter(observations.values())))
-    if isinstance(policy, Policy):  # A table's single column is (1,) or (), whichever the environment's is.
-        observations |= {f.key: observations[f.key].reshape(rows, *f.shape) for f in policy._task.observations}
-    tree = nest(observations)[OBSERVATION[0]]
-    if isinstance(simulator.observation_space, gymnasium.spaces.Tuple):
-        tree = tuple(tree.values())
-    actions = {key: np.asarray(values) for key, values in flatten(policy(tree), ACTION).items()}
-    if not actions or any(values.shape[:1] != (rows,) for values in actions.values()):
-        raise UsageError(f"The policy was given a batch of {rows} observations, and must return an action for each.")
-    return nest(actions)[ACTION[0]]
 
 
 def _one_action(actions: Any, row: int, space: Any, scale: float) -> Any:
@@ -178,4 +172,6 @@ def _one_action(actions: Any, row: int, space: Any, scale: float) -> Any:
         return tuple(_one_action(actions[str(n)], row, member, scale) for n, member in enumerate(space))
     if isinstance(space, gymnasium.spaces.Box):
         return (actions[row] * scale).astype(space.dtype).reshape(space.shape)
+    if isinstance(space, gymnasium.spaces.MultiDiscrete | gymnasium.spaces.MultiBinary):
+        return actions[row].astype(space.dtype)
     return actions[row].item() if isinstance(space, gymnasium.spaces.Discrete) else actions[row]

@@ -1,7 +1,7 @@
 """Many episodes side by side, in Gymnasium or in Procgen, behind one small interface."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -11,10 +11,36 @@ from rlhub.environments import SPLITS, environment_named, make_env, split_settin
 from rlhub.episode import ACTION, OBSERVATION
 from rlhub.errors import SimulatorError, UsageError
 from rlhub.procgen import make_pool
-from rlhub.training.io_spec import Task
+from rlhub.training.io_spec import DISCRETE_SPACES, ObsActionSpec, category_of, holds
 from rlhub.trees import Array, Leaves, dotted, flatten
 
 EnvLike = str | Callable[[], Any] | None
+
+_SUCCESS_KEYS = ("success", "is_success")
+
+
+class Start(NamedTuple):
+    observations: Leaves
+    goals: Leaves | None
+    """The observations to reach, if the environment's reset gives them as `info["goal"]`."""
+
+
+class Outcome(NamedTuple):
+    """What one step gave, with a row for each environment."""
+
+    observations: Leaves
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    success: Array
+    """1 or 0, and NaN where the environment does not say."""
+
+
+def _success(info: Mapping[str, Any]) -> float:
+    reported = next((info[key] for key in _SUCCESS_KEYS if key in info), None)
+    return (
+        np.nan if reported is None or np.size(reported) != 1 or isinstance(reported, Mapping) else float(bool(reported))
+    )
 
 
 class GymnasiumEpisodes:
@@ -28,17 +54,26 @@ class GymnasiumEpisodes:
             raise UsageError(f"env must make one Gymnasium environment, but made a {type(self._envs[0]).__name__}.")
         self.observation_space, self.action_space = self._envs[0].observation_space, self._envs[0].action_space
 
-    def reset(self, count: int, seed: int) -> Leaves:
+    def reset(self, count: int, seed: int, *, with_goals: bool = False) -> Start:
         self._envs += [self._factory() for _ in range(count - len(self._envs))]
         if len({id(env.unwrapped) for env in self._envs}) < len(self._envs):
             raise UsageError("env must make a new environment on each call, since episodes run side by side.")
-        return _stacked([env.reset(seed=seed + row)[0] for row, env in enumerate(self._envs[:count])])
+        observations, infos = zip(
+            *(env.reset(seed=seed + row) for row, env in enumerate(self._envs[:count])), strict=True
+        )
+        has_goals = with_goals and all("goal" in info for info in infos)
+        return Start(_stacked(observations), _stacked([info["goal"] for info in infos]) if has_goals else None)
 
-    def step(self, rows: Array, actions: list[Any]) -> tuple[Leaves, Array, Array]:
-        """The observations, rewards and endings of these rows."""
+    def step(self, rows: Array, actions: list[Any]) -> Outcome:
         results = [self._envs[row].step(action) for row, action in zip(rows, actions, strict=True)]
-        observations, rewards, terminated, truncated, _ = zip(*results, strict=True)
-        return _stacked(observations), np.array(rewards, np.float64).reshape(-1), np.logical_or(terminated, truncated)
+        observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        return Outcome(
+            _stacked(observations),
+            np.array(rewards, np.float64).reshape(-1),
+            np.array(terminated, bool).reshape(-1),
+            np.array(truncated, bool).reshape(-1),
+            np.array([_success(info) for info in infos]),
+        )
 
     def close(self) -> None:
         for env in self._envs:
@@ -60,17 +95,18 @@ class ProcgenEpisodes:
         self._pool = make_pool(name, settings, size=1, seed=0)
         self.observation_space, self.action_space = self._pool.observation_space, self._pool.action_space
 
-    def reset(self, count: int, seed: int) -> Leaves:
+    def reset(self, count: int, seed: int, *, with_goals: bool = False) -> Start:
         self._pool = make_pool(self._name, self._settings, size=count, seed=seed)
         frames, info = self._pool.reset()
-        return {OBSERVATION: frames[np.argsort(info["env_id"])]}
+        return Start({OBSERVATION: frames[np.argsort(info["env_id"])]}, None)
 
-    def step(self, rows: Array, actions: list[Any]) -> tuple[Leaves, Array, Array]:
+    def step(self, rows: Array, actions: list[Any]) -> Outcome:
         frames, rewards, terminated, truncated, info = self._pool.step(
             np.array(actions, np.int32), rows.astype(np.int32)
         )
         order = np.argsort(info["env_id"])
-        return {OBSERVATION: frames[order]}, rewards[order], (terminated | truncated)[order]
+        unknown = np.full(len(order), np.nan)
+        return Outcome({OBSERVATION: frames[order]}, rewards[order], terminated[order], truncated[order], unknown)
 
     def close(self) -> None:
         self._pool.close()
@@ -105,22 +141,21 @@ def open_episodes(env: EnvLike, environment: Mapping[str, Any] | None, split: st
     return GymnasiumEpisodes(lambda: make_env(environment, split))
 
 
-def check_fit(episodes: Episodes | gymnasium.Env[Any, Any], task: Task, name: str) -> None:
+def check_fit(episodes: Episodes | gymnasium.Env[Any, Any], spec: ObsActionSpec, name: str) -> None:
     """The environment must give every field that the policy reads, and take its actions."""
     theirs = spaces.leaf_spaces(spaces.from_gymnasium(episodes.observation_space), OBSERVATION)
     theirs |= spaces.leaf_spaces(spaces.from_gymnasium(episodes.action_space), ACTION)
-    ours = spaces.leaf_spaces(task.observation_space, OBSERVATION) | spaces.leaf_spaces(task.action_space, ACTION)
-    for field in (*task.observations, *task.actions):
-        space = theirs.get(field.key)
+    ours = spaces.leaf_spaces(spec.observation_space, OBSERVATION) | spaces.leaf_spaces(spec.action_space, ACTION)
+    for leaf in (*spec.observations, *spec.actions):
+        space = theirs.get(leaf.key)
         if space is None:
             fits = False
-        elif field.key == ACTION and (task.is_discrete or space["type"] == "Discrete"):
-            values = range(space.get("start", 0), space.get("start", 0) + space.get("n", 0))
-            fits = task.is_discrete and field.start in values and field.start + field.count - 1 in values
+        elif leaf.key == ACTION and (spec.is_discrete or space["type"] == "Discrete"):
+            fits = spec.is_discrete and space["type"] in DISCRETE_SPACES and holds(category_of(ACTION, space), leaf)
         else:
-            fits = spaces.shape_of(space) == field.shape or {spaces.shape_of(space), field.shape} == {(), (1,)}
+            fits = spaces.shape_of(space) == leaf.shape or {spaces.shape_of(space), leaf.shape} == {(), (1,)}
         if not fits:
             raise UsageError(
-                f"The environment {name} does not fit the data: its {dotted(field.key)} is {spaces.summary(space)}, "
-                f"and the data's is {spaces.summary(ours[field.key])}. Pass the one that the data came from."
+                f"The environment {name} does not fit the data: its {dotted(leaf.key)} is {spaces.summary(space)}, "
+                f"and the data's is {spaces.summary(ours[leaf.key])}. Pass the one that the data came from."
             )

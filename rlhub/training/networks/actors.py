@@ -6,58 +6,120 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rlhub.errors import UsageError
 from rlhub.training.config import Config
-from rlhub.training.io_spec import Task
-from rlhub.training.networks.encoders import Observation
-from rlhub.training.networks.mlp import FanIn, Network, Orthogonal, Start
+from rlhub.training.io_spec import ObsActionSpec
+from rlhub.training.networks.mlp import FanIn, Initializer, Network, Orthogonal
+from rlhub.training.networks.scalers import Observation
+from rlhub.training.noise import Noise
 
 _LOG_SQRT_TAU = 0.5 * math.log(math.tau)
 
 
+def by_dimension(logits: Tensor, spec: ObsActionSpec) -> Tensor:
+    """A multi-discrete action's logits as (..., dimensions, most choices), with -inf where there are fewer."""
+    counts = spec.actions[0].counts
+    if not spec.is_multi_discrete:
+        return logits
+    if len(set(counts)) == 1:
+        return logits.unflatten(-1, (len(counts), counts[0]))  # type: ignore[no-any-return]
+    padded = [
+        functional.pad(part, (0, max(counts) - part.shape[-1]), value=-math.inf) for part in logits.split(counts, -1)
+    ]
+    return torch.stack(padded, -2)
+
+
 class Actor(nn.Module):
-    """A deterministic policy: tanh of the network's output, or a score for each discrete action."""
+    """A deterministic policy, which is tanh of a network, or a categorical one for discrete actions.
 
-    def __init__(self, task: Task, config: Config, start: Start, *, outputs_per_action: int = 1) -> None:
+    Calling it gives the action, or the logits: (batch, choices), or (batch, dimensions, choices) if multi-discrete.
+    """
+
+    _outputs_per_action = 1
+
+    def __init__(self, spec: ObsActionSpec, config: Config, *, init: Initializer | None = None) -> None:
         super().__init__()
-        self.is_discrete = task.is_discrete
-        self.network = Network(task, config, outputs_per_action * task.action_size, start)
+        self._spec = spec
+        self.network = Network(spec, config, self._outputs_per_action * spec.action_size, init=init)
 
-    def forward(self, observation: Observation, dropout: Tensor | None = None) -> Tensor:
-        outputs: Tensor = self.network(observation, dropout)[0]
-        return outputs if self.is_discrete else outputs.tanh()
+    def forward(self, observation: Observation, *, dropout: Tensor | None = None) -> Tensor:
+        outputs: Tensor = self.network(observation, dropout=dropout)
+        return by_dimension(outputs, self._spec) if self._spec.is_discrete else outputs.tanh()
 
-    def log_prob(self, observation: Observation, action: Tensor, dropout: Tensor | None = None) -> Tensor:
-        """Of a discrete action."""
-        return -functional.cross_entropy(self(observation, dropout), action, reduction="none")
+    def log_prob(self, observation: Observation, action: Tensor, *, dropout: Tensor | None = None) -> Tensor:
+        """The log-probability of each row's action."""
+        if not self._spec.is_discrete:
+            raise UsageError("A deterministic Actor has no density. Use GaussianActor or SquashedGaussianActor.")
+        chosen: Tensor = self(observation, dropout=dropout).log_softmax(-1).gather(-1, action[..., None])[..., 0]
+        return chosen.sum(-1) if self._spec.is_multi_discrete else chosen
+
+    def sample(self, observation: Observation, noise: Noise) -> Tensor:
+        """An action for each row. A deterministic policy has only its one."""
+        outputs: Tensor = self(observation)
+        return noise.categorical(outputs.softmax(-1)) if self._spec.is_discrete else outputs
 
 
-class Gaussian(Actor):
-    """A Gaussian around the deterministic action, with a free log deviation. It is not squashed."""
+def _check_continuous(actor: Actor, spec: ObsActionSpec) -> None:
+    if spec.is_discrete:
+        raise UsageError(
+            f"{type(actor).__name__} needs continuous actions, and the dataset's are discrete. "
+            "Build an Actor where spec.is_discrete, or train on other data."
+        )
 
-    def __init__(self, task: Task, config: Config) -> None:
-        super().__init__(task, config, Orthogonal())
-        self.log_std = nn.Parameter(torch.zeros(task.action_size))
 
-    def log_prob(self, observation: Observation, action: Tensor, dropout: Tensor | None = None) -> Tensor:
+class GaussianActor(Actor):
+    """A Gaussian around the deterministic action, with a free log standard deviation. It is not squashed."""
+
+    def __init__(self, spec: ObsActionSpec, config: Config, *, init: Initializer | None = None) -> None:
+        _check_continuous(self, spec)
+        super().__init__(spec, config, init=init or Orthogonal())
+        self.log_std = nn.Parameter(torch.zeros(spec.action_size))
+
+    def log_prob(self, observation: Observation, action: Tensor, *, dropout: Tensor | None = None) -> Tensor:
         log_std = self.log_std.clamp(-5, 2)
-        standardised: Tensor = (action - self(observation, dropout)) * (-log_std).exp()
+        standardised: Tensor = (action - self(observation, dropout=dropout)) * (-log_std).exp()
         return (-0.5 * standardised.square() - log_std - _LOG_SQRT_TAU).sum(-1)
 
+    def sample(self, observation: Observation, noise: Noise) -> Tensor:
+        """An action for each row, clipped to the bounds."""
+        mean: Tensor = self(observation)
+        return (mean + self.log_std.clamp(-5, 2).exp() * noise.normal(mean.shape)).clamp(-1, 1)
 
-class SquashedGaussian(Actor):
-    """tanh of a Gaussian whose deviation depends on the observation."""
 
-    def __init__(self, task: Task, config: Config) -> None:
-        super().__init__(task, config, FanIn(last_bound=1e-2), outputs_per_action=2)
+class SquashedGaussianActor(Actor):
+    """tanh of a Gaussian whose standard deviation depends on the observation, as in SAC."""
+
+    _outputs_per_action = 2
+
+    def __init__(self, spec: ObsActionSpec, config: Config, *, init: Initializer | None = None) -> None:
+        _check_continuous(self, spec)
+        super().__init__(spec, config, init=init or FanIn(last_bound=1e-2))
         self.log_std_scale, self.log_std_offset = nn.Parameter(torch.tensor(1.0)), nn.Parameter(torch.tensor(-1.0))
 
-    def forward(self, observation: Observation, dropout: Tensor | None = None) -> Tensor:
-        return super().forward(observation, dropout).chunk(2, -1)[0]
+    def forward(self, observation: Observation, *, dropout: Tensor | None = None) -> Tensor:
+        return self._gaussian(observation, dropout)[0].tanh()
 
-    def sample(self, observation: Observation, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Actions and their log densities, from standard normal `noise` of shape (samples, batch, size)."""
-        mean, spread = self.network(observation)[0].chunk(2, -1)
-        log_std = (self.log_std_scale * spread + self.log_std_offset).clamp(-20, 2)
-        raw = mean + log_std.exp() * noise
+    def _gaussian(self, observation: Observation, dropout: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        mean, spread = self.network(observation, dropout=dropout).chunk(2, -1)
+        return mean, (self.log_std_scale * spread + self.log_std_offset).clamp(-20, 2)
+
+    @staticmethod
+    def _log_density(raw: Tensor, standardised: Tensor, log_std: Tensor) -> Tensor:
         log_slope = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))  # log(1 - tanh^2), without overflow
-        return raw.tanh(), (-0.5 * noise.square() - log_std - _LOG_SQRT_TAU - log_slope).sum(-1)
+        return (-0.5 * standardised.square() - log_std - _LOG_SQRT_TAU - log_slope).sum(-1)
+
+    def log_prob(self, observation: Observation, action: Tensor, *, dropout: Tensor | None = None) -> Tensor:
+        mean, log_std = self._gaussian(observation, dropout)
+        raw = action.atanh()
+        return self._log_density(raw, (raw - mean) * (-log_std).exp(), log_std)
+
+    def sample(self, observation: Observation, noise: Noise) -> Tensor:
+        mean, log_std = self._gaussian(observation)
+        return (mean + log_std.exp() * noise.normal(mean.shape)).tanh()
+
+    def sample_many(self, observation: Observation, noise: Noise, count: int) -> tuple[Tensor, Tensor]:
+        """`count` actions for each row, of shape (count, batch, size), and their log densities."""
+        mean, log_std = self._gaussian(observation)
+        standard = noise.normal((count, *mean.shape))
+        raw = mean + log_std.exp() * standard
+        return raw.tanh(), self._log_density(raw, standard, log_std)

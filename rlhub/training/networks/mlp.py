@@ -4,17 +4,24 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from rlhub.training.config import Config
-from rlhub.training.io_spec import Task
-from rlhub.training.networks.encoders import Encoder, Observation
+from rlhub.training.io_spec import ObsActionSpec
+from rlhub.training.networks.encoders import Encoder
+from rlhub.training.networks.scalers import Observation, one_hot
 
 
-@dataclass(frozen=True)
+class Initializer(Protocol):
+    def __call__(self, weight: Tensor, bias: Tensor, *, is_last: bool) -> None:
+        """Fill one layer's weight, of shape (inputs, outputs), and its bias."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Orthogonal:
     """Orthogonal weights with gain sqrt(2), or `last_gain` in the last layer, and zero biases."""
 
@@ -25,7 +32,7 @@ class Orthogonal:
         nn.init.zeros_(bias)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FanIn:
     """Uniform within 1 / sqrt(inputs), as `nn.Linear` starts, unless the hidden bias or the last bound is given."""
 
@@ -33,88 +40,158 @@ class FanIn:
     last_bound: float | None = None
 
     def __call__(self, weight: Tensor, bias: Tensor, *, is_last: bool) -> None:
-        bound = (is_last and self.last_bound) or len(weight) ** -0.5
+        bound = self.last_bound if is_last and self.last_bound else len(weight) ** -0.5
         nn.init.uniform_(weight, -bound, bound)
         nn.init.uniform_(bias, -bound, bound)
         if not is_last and self.hidden_bias is not None:
             nn.init.constant_(bias, self.hidden_bias)
 
 
-Start = Orthogonal | FanIn
-
-
-def _affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """(members, rows, in) through (members, in, out)."""
-    if weight.shape[-1] == 1 and torch.compiler.is_compiling():
-        # As a sum, it fuses with the activation before it, and its gradient with that activation's.
-        return (inputs * weight.mT).sum(-1, keepdim=True) + bias
-    return torch.bmm(inputs, weight) + bias if torch.compiler.is_compiling() else torch.baddbmm(bias, inputs, weight)
-
-
-class Network(nn.Module):
-    """`members` MLPs, each with a CNN of its own where there are frames. Outputs have the members on axis 0."""
+class _Ensemble(nn.Module):
+    """`ensemble_size` MLPs with ReLU, each with an encoder of its own if that has weights."""
 
     def __init__(
         self,
-        task: Task,
+        spec: ObsActionSpec,
         config: Config,
         outputs: int,
-        start: Start,
         *,
-        members: int = 1,
-        actions: int = 0,
-        hidden_sizes: Sequence[int] | None = None,
-        layer_norm: bool = False,
+        extra_inputs: int,
+        init: Initializer | None,
+        ensemble_size: int,
+        hidden_sizes: Sequence[int] | None,
+        layer_norm: bool,
     ) -> None:
         super().__init__()
-        has_frames = any(field.kind == "image" for field in task.observations)
-        encoders = [Encoder(task, config) for _ in range(members if has_frames else 1)]
-        self.encoders, self.members = nn.ModuleList(encoders), members
-        hidden = hidden_sizes or config.hidden_sizes
-        shapes = list(itertools.pairwise([encoders[0].size + actions, *hidden, outputs]))
-        self.weights = nn.ParameterList(torch.empty(members, *shape) for shape in shapes)
-        self.biases = nn.ParameterList(torch.empty(members, 1, shape[1]) for shape in shapes)
-        self.norm_gains = nn.ParameterList(torch.ones(members, 1, size) for size in hidden if layer_norm)
-        self.norm_biases = nn.ParameterList(torch.zeros(members, 1, size) for size in hidden if layer_norm)
+        encoders = [Encoder(spec, config)]
+        if list(encoders[0].parameters()):
+            encoders += [Encoder(spec, config) for _ in range(ensemble_size - 1)]
+        self.encoders, self.ensemble_size = nn.ModuleList(encoders), ensemble_size
+        hidden, init = hidden_sizes or config.hidden_sizes, init or FanIn()
+        shapes = list(itertools.pairwise([encoders[0].size + extra_inputs, *hidden, outputs]))
+        self.weights = nn.ParameterList(torch.empty(ensemble_size, *shape) for shape in shapes)
+        self.biases = nn.ParameterList(torch.empty(ensemble_size, 1, shape[1]) for shape in shapes)
+        self.norm_gains = nn.ParameterList(torch.ones(ensemble_size, 1, size) for size in hidden if layer_norm)
+        self.norm_biases = nn.ParameterList(torch.zeros(ensemble_size, 1, size) for size in hidden if layer_norm)
         with torch.no_grad():
-            for layer, member in itertools.product(range(len(shapes)), range(members)):
-                start(self.weights[layer][member], self.biases[layer][member], is_last=layer == len(hidden))
+            for layer, member in itertools.product(range(len(shapes)), range(ensemble_size)):
+                init(self.weights[layer][member], self.biases[layer][member], is_last=layer == len(hidden))
 
     def encode(self, observation: Observation) -> Tensor:
-        """(members, batch, features)."""
-        features = [encoder(observation) for encoder in self.encoders]
-        return features[0].expand(self.members, -1, -1) if len(features) == 1 else torch.stack(features)
+        """Each member's features, of shape (ensemble_size, batch, features)."""
+        features: list[Tensor] = [encoder(observation) for encoder in self.encoders]
+        return (
+            features[0].expand(self.ensemble_size, *features[0].shape) if len(features) == 1 else torch.stack(features)
+        )
 
-    def forward(self, observation: Observation, dropout: Tensor | None = None) -> Tensor:
-        """(members, batch, outputs). `dropout` multiplies the hidden units, of all layers side by side."""
-        first = _affine(self.encode(observation), self.weights[0], self.biases[0])
-        return self._after_first(first, frozen=False, dropout=dropout)
+    def _layer(self, number: int, inputs: Tensor, *, frozen: bool) -> Tensor:
+        weight, bias = self.weights[number], self.biases[number]
+        return torch.baddbmm(bias.detach(), inputs, weight.detach()) if frozen else torch.baddbmm(bias, inputs, weight)
 
-    def score(self, features: Tensor, actions: Tensor, *, frozen: bool = False) -> Tensor:
-        """Q-values (members, ..., batch) of `actions` (..., batch, size). With `frozen`, only those get a gradient."""
-        weight, bias = self.weights[0], self.biases[0]
-        if frozen:
-            features, weight, bias = features.detach(), weight.detach(), bias.detach()
-        # The observation's share of the first layer is worked out once, however many actions are scored.
-        split = features.shape[-1]
-        seen = _affine(features, weight[:, :split], bias)
-        acted = torch.bmm(actions.reshape(1, -1, actions.shape[-1]).expand(self.members, -1, -1), weight[:, split:])
-        first = (acted.unflatten(1, (-1, features.shape[1])) + seen[:, None]).flatten(1, 2)
-        return self._after_first(first, frozen=frozen).reshape(self.members, *actions.shape[:-1])
-
-    def q(self, observation: Observation, actions: Tensor) -> Tensor:
-        return self.score(self.encode(observation), actions)
-
-    def _after_first(self, hidden: Tensor, *, frozen: bool, dropout: Tensor | None = None) -> Tensor:
-        def used(parameter: Tensor) -> Tensor:
-            return parameter.detach() if frozen else parameter
-
+    def _after_first(self, hidden: Tensor, *, frozen: bool = False, dropout: Tensor | None = None) -> Tensor:
         for layer in range(1, len(self.weights)):
             hidden, width = hidden.relu(), hidden.shape[-1]
             if len(self.norm_gains):
-                gain, bias = used(self.norm_gains[layer - 1]), used(self.norm_biases[layer - 1])
+                gain, bias = self.norm_gains[layer - 1], self.norm_biases[layer - 1]
+                gain, bias = (gain.detach(), bias.detach()) if frozen else (gain, bias)
                 hidden = torch.addcmul(bias, functional.layer_norm(hidden, (width,)), gain)
             if dropout is not None:
                 hidden, dropout = hidden * dropout[:, :width], dropout[:, width:]
-            hidden = _affine(hidden, used(self.weights[layer]), used(self.biases[layer]))
+            hidden = self._layer(layer, hidden, frozen=frozen)
         return hidden
+
+
+class Network(_Ensemble):
+    """An encoder and an MLP with ReLU, from observations to `outputs` numbers each."""
+
+    def __init__(
+        self,
+        spec: ObsActionSpec,
+        config: Config,
+        outputs: int,
+        *,
+        init: Initializer | None = None,
+        hidden_sizes: Sequence[int] | None = None,
+        layer_norm: bool = False,
+    ) -> None:
+        super().__init__(
+            spec,
+            config,
+            outputs,
+            extra_inputs=0,
+            init=init,
+            ensemble_size=1,
+            hidden_sizes=hidden_sizes,
+            layer_norm=layer_norm,
+        )
+
+    def forward(self, observation: Observation, *, dropout: Tensor | None = None) -> Tensor:
+        """The shape is (..., outputs). `dropout` multiplies the hidden units, of all layers side by side."""
+        features = self.encode(observation)
+        outputs = self._after_first(self._layer(0, features.flatten(1, -2), frozen=False), dropout=dropout)
+        return outputs.view(*features.shape[1:-1], outputs.shape[-1])
+
+
+class Critic(_Ensemble):
+    """An ensemble of Q-networks, for actions of any kind."""
+
+    def __init__(
+        self,
+        spec: ObsActionSpec,
+        config: Config,
+        *,
+        ensemble_size: int = 2,
+        init: Initializer | None = None,
+        hidden_sizes: Sequence[int] | None = None,
+        layer_norm: bool = False,
+    ) -> None:
+        counts = spec.actions[0].counts
+        # One discrete action picks among the outputs. Several are inputs, as they have too many combinations.
+        if spec.is_multi_discrete:
+            outputs, action_inputs = 1, len(counts) * max(counts)
+        else:
+            outputs, action_inputs = (spec.action_size, 0) if spec.is_discrete else (1, spec.action_size)
+        super().__init__(
+            spec,
+            config,
+            outputs,
+            extra_inputs=action_inputs,
+            init=init,
+            ensemble_size=ensemble_size,
+            hidden_sizes=hidden_sizes,
+            layer_norm=layer_norm,
+        )
+        self._action_is_input = action_inputs > 0
+        self._one_hot_width = max(counts) if spec.is_multi_discrete else 0
+
+    def forward(self, observation: Observation, action: Tensor, *, frozen: bool = False) -> Tensor:
+        """Q-values of shape (ensemble_size, ..., batch). `action` may have axes before the batch's.
+
+        With `frozen`, gradients reach the action and not the critic's weights, as an actor's loss needs.
+        """
+        return self.score(self.encode(observation), action, frozen=frozen)
+
+    def score(self, features: Tensor, action: Tensor, *, frozen: bool = False) -> Tensor:
+        """The same from the result of `encode`, so that one encoding serves several calls."""
+        features = features.detach() if frozen else features
+        if not self._action_is_input:
+            values = self._after_first(self._layer(0, features, frozen=frozen), frozen=frozen)
+            chosen = action.reshape(-1, features.shape[1]).mT.expand(self.ensemble_size, -1, -1)
+            return values.gather(-1, chosen).mT.reshape(self.ensemble_size, *action.shape)
+        if self._one_hot_width:
+            action = one_hot(action, self._one_hot_width).flatten(-2)
+        if action.ndim == 2:
+            inputs = torch.cat([features, action.expand(self.ensemble_size, -1, -1)], -1)
+            first = self._layer(0, inputs, frozen=frozen)
+        else:
+            first = self._first_layer_for_many(features, action, frozen=frozen)
+        return self._after_first(first, frozen=frozen).reshape(self.ensemble_size, *action.shape[:-1])
+
+    def _first_layer_for_many(self, features: Tensor, actions: Tensor, *, frozen: bool) -> Tensor:
+        """The observation's share is worked out once, however many actions are scored."""
+        weight, bias, split = self.weights[0], self.biases[0], features.shape[-1]
+        weight, bias = (weight.detach(), bias.detach()) if frozen else (weight, bias)
+        seen = torch.baddbmm(bias, features, weight[:, :split])
+        rows = actions.reshape(1, -1, actions.shape[-1]).expand(self.ensemble_size, -1, -1)
+        acted = torch.bmm(rows, weight[:, split:])
+        return (acted.view(self.ensemble_size, -1, *seen.shape[1:]) + seen[:, None]).flatten(1, 2)

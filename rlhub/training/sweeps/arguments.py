@@ -9,7 +9,7 @@ from rlhub.dataset.dataset import Dataset
 from rlhub.dataset.facts import origin_of
 from rlhub.errors import UsageError, check_count
 from rlhub.request import resolve
-from rlhub.training.sweeps import bridge
+from rlhub.training.registry import find_algorithm, portable
 
 
 def _several(given: Any, kind: str) -> list[Any]:
@@ -48,9 +48,9 @@ def named_datasets(given: Any) -> dict[str, Dataset]:
 def named_algorithms(given: Any) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for algo in _several(given, "algorithm"):
-        label = bridge.algorithm_label(algo)
+        label = find_algorithm(algo).name
         is_a_name = isinstance(algo, str) and ":" not in algo
-        meant = label if is_a_name else bridge.portable(algo)
+        meant = label if is_a_name else portable(algo)
         if named.setdefault(label, meant) != meant:
             raise UsageError(f"Two of the algorithms are called {label}, so their runs would mix. Rename one.")
     return named

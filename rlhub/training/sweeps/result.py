@@ -5,19 +5,15 @@ from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rlhub.store.staging import new_file
-from rlhub.training.sweeps import bridge
+from rlhub.training.result import Run, load_run
 from rlhub.training.sweeps.csv_table import as_csv
 from rlhub.training.sweeps.curves import as_svg
 from rlhub.training.sweeps.latex_table import as_latex
 from rlhub.training.sweeps.outcomes import outcomes_of
 from rlhub.training.sweeps.plan import CSV_FILE, CURVES_FILE, LATEX_FILE, Group
 from rlhub.training.sweeps.table import Row, Table, score_rows
-
-if TYPE_CHECKING:
-    from rlhub.training.trainer import Run
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -31,10 +27,10 @@ class Sweep:
     _rows: Sequence[Row]
 
     @cached_property
-    def runs(self) -> "list[Run]":
+    def runs(self) -> list[Run]:
         """The finished runs, by dataset, algorithm, grid point and seed. They are loaded on first use."""
         return [
-            bridge.load_run(folder, group.algo, group.settings)
+            load_run(folder, group.algo, group.settings.get("encoder"), [group.dataset])
             for group in self._groups
             for seed, folder in group.folders.items()
             if group.run_name(seed) not in self.failures

@@ -37,7 +37,7 @@ def sweep(
         algos: One or several of what `train` takes.
         grid: Values to try, such as `{"expectile": [0.7, 0.9]}`. Objects need names: give a dict in place of the list.
         out: The folder for the runs, `results.csv`, `results.tex` and `curves.svg`.
-        together: Train a setting's seeds in one job. By default, on a GPU.
+        together: Train a setting's seeds as one stacked model. By default, on a GPU.
         jobs: How many processes train at once. With 1 it is this one, and None starts one for each core.
         ray: The address of a Ray cluster. It runs as many jobs as fit, or at most `jobs` if that is above 1.
         settings: The settings and options of `train`. Each, like each axis, goes to the algorithms that have it.

@@ -1,0 +1,198 @@
+"""From a plan to a loop: the data's split and scaling, the networks, the batches and the evaluations."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+
+import torch
+
+from rlhub.dataset.dataset import Dataset, concat
+from rlhub.errors import UsageError
+from rlhub.progress import logger
+from rlhub.replay.buffer import ReplayBuffer
+from rlhub.samplers import Epochs, Sampler
+from rlhub.timers import Timers
+from rlhub.training.algorithm import Algorithm
+from rlhub.training.config import Schedule
+from rlhub.training.distributed import DistributedContext
+from rlhub.training.evaluation.early_stopping import choose_monitor, is_score
+from rlhub.training.evaluation.evaluator import Evaluator, usable_splits
+from rlhub.training.evaluation.vector_envs import check_fit, environment_of, open_episodes, splits_of
+from rlhub.training.feed import Feed
+from rlhub.training.io_spec import ObsActionSpec, check_data_fits, spec_from_json, spec_of
+from rlhub.training.learner import Learner, seeded
+from rlhub.training.loop import Loop
+from rlhub.training.networks.scalers import Scalers
+from rlhub.training.objective import Objective, leaves_of
+from rlhub.training.online import EpisodeStore, OnlineFeed
+from rlhub.training.plan import Plan
+from rlhub.training.policy import Policy
+from rlhub.training.preprocess import BatchRecipe, RewardScaling, reward_scaling
+from rlhub.training.runs import RunFolder
+from rlhub.training.saved_policy import reward_scaling_of
+from rlhub.training.seed_run import SeedRun
+from rlhub.training.updater import Updater
+from rlhub.training.warm_start import inherited_reward_scaling, inherited_spec, load_networks
+
+# Compiling takes about a minute, which only a long run wins back.
+_COMPILE_FROM_STEPS = 50_000
+
+
+@dataclass(frozen=True)
+class _Data:
+    parts: list[Dataset]
+    """What is trained on, with raw rewards."""
+    validation: Dataset | None
+    spec: ObsActionSpec
+    scaling: RewardScaling
+
+
+def _prepared(plan: Plan, dataset: Dataset) -> Dataset:
+    view = plan.algorithm.prepare(dataset, plan.config)
+    if not isinstance(view, Dataset):
+        raise UsageError(f"{plan.algorithm.__name__}.prepare() must return a dataset, not {view!r:.60}.")
+    return view
+
+
+def _split(plan: Plan) -> tuple[list[Dataset], Dataset | None]:
+    job, held_out = plan.job, plan.job.held_out
+    parts = [_prepared(plan, dataset) for dataset in (job.datasets if job.weights is not None else [job.dataset])]
+    if not isinstance(held_out, float):
+        return parts, None if held_out is None else _prepared(plan, held_out)
+    if min(part.num_episodes for part in parts) < 2:
+        raise UsageError("validation holds out whole episodes, and a dataset has only one. Pass another dataset as it.")
+    # Every seed holds out the same episodes, so that their losses compare.
+    kept, held = zip(*(part.split([1 - held_out, held_out], seed=0) for part in parts), strict=True)
+    return list(kept), concat(held)
+
+
+def _data(plan: Plan) -> _Data:
+    (parts, validation), config, start = _split(plan), plan.config, plan.job.start
+    whole = parts[0] if len(parts) == 1 else concat(parts)
+    if plan.saved:
+        spec, scaling = spec_from_json(plan.saved["task"], config), reward_scaling_of(plan.saved)
+    elif start:
+        spec, scaling = inherited_spec(start, whole, config), inherited_reward_scaling(start, config)
+    else:
+        spec, scaling = spec_of(whole, config), None
+    if validation is not None:
+        check_data_fits(spec, validation, config, "the validation data", "the training data")
+    scaling = scaling or reward_scaling(whole, config)
+    if scaling != RewardScaling():
+        logger.info("Training on the reward %.6g * r %+g. Evaluation uses raw rewards.", scaling.scale, scaling.shift)
+    return _Data(parts, validation, spec, scaling)
+
+
+def _algorithms(plan: Plan, spec: ObsActionSpec, seeds: list[int]) -> list[Algorithm]:
+    algorithms = []
+    for seed in seeds:
+        with seeded(seed):
+            algorithms.append(plan.algorithm(spec, plan.config))
+    if start := plan.job.start:
+        taken = [load_networks(algorithm, start) for algorithm in algorithms]
+        logger.info("Starting with %s from the run %s.", ", ".join(taken[0]), start.label)
+    return algorithms
+
+
+def _sampler(plan: Plan, steps_of_data: int) -> Sampler | None:
+    by_epochs = plan.job.sampler is None and plan.schedule.epochs and plan.job.offline_share is None
+    sampler = Epochs() if by_epochs and steps_of_data >= 2 * plan.config.batch_size else plan.job.sampler
+    if isinstance(sampler, Epochs) and steps_of_data < plan.config.batch_size:
+        raise UsageError(
+            f"An epoch of {steps_of_data} steps has no batch of {plan.config.batch_size}. Lower batch_size."
+        )
+    return sampler
+
+
+def _feed(
+    plan: Plan, data: _Data, recipe: BatchRecipe, seeds: list[int], context: DistributedContext, held: ExitStack
+) -> tuple[Feed | OnlineFeed, int]:
+    """The feed, and how many rows it can draw from the data."""
+    job, rows = plan.job, plan.config.batch_size // context.world_size
+    if plan.config.batch_size % context.world_size:
+        raise UsageError(
+            f"{context.world_size} ranks cannot share batches of {plan.config.batch_size}. Change batch_size."
+        )
+
+    def buffer(size: int, device: torch.device | None) -> ReplayBuffer:
+        return recipe.buffer(data.parts, size, weights=job.inputs["weights"], device=device)
+
+    def offline(size: int) -> Feed:
+        return Feed(lambda device: buffer(size, device), seeds, plan.schedule, context)
+
+    if job.offline_share is None:
+        feed = offline(rows)
+        return feed, feed.size
+    if context.world_size > 1:
+        raise UsageError("Fine-tuning acts in one environment, so it runs in one process. Start it without torchrun.")
+    environment = environment_of(job.env, data.spec.environment)
+    simulator = held.enter_context(closing(open_episodes(job.env, environment, splits_of(environment)[0])))
+    check_fit(simulator, data.spec, environment["id"] if environment else "that was given")
+    kept, whole = min(round(rows * job.offline_share), rows - 1), buffer(rows, None)
+    online = OnlineFeed(
+        offline(kept) if kept else None,
+        EpisodeStore(data.spec, data.parts[0]),
+        recipe,
+        simulator,
+        rows=rows - kept,
+        seed=seeds[0],
+        example={key: values.to(context.device) for key, values in leaves_of(whole.sample()).items()},
+        most_updates=plan.schedule.updates_per_graph,
+    )
+    return online, len(whole)
+
+
+def _completed(schedule: Schedule, steps: int, epoch: int) -> Schedule:
+    """The schedule with what was left open decided."""
+    given = schedule.eval_every or (epoch if schedule.epochs else None)
+    return replace(
+        schedule,
+        eval_every=given or max(1000, steps // 10),
+        validate_every=schedule.validate_every or given or max(1, min(1000, steps // 10), steps // 100),
+        compile=steps >= _COMPILE_FROM_STEPS if schedule.compile is None else schedule.compile,
+    )
+
+
+def assemble(plan: Plan, folders: Mapping[int, RunFolder | None], context: DistributedContext, held: ExitStack) -> Loop:
+    """The loop for these seeds. Every mistake that can show before the first update does so here."""
+    job, config, seeds, timers = plan.job, plan.config, list(folders), Timers()
+    data = _data(plan)
+    algorithms = _algorithms(plan, data.spec, seeds)
+    recipe = BatchRecipe(algorithms[0], plan.name, data.scaling, _sampler(plan, sum(map(len, data.parts))))
+    feed, size = _feed(plan, data, recipe, seeds, context, held)
+    splits = usable_splits(job.env, data.spec, plan.schedule, needs_goals=recipe.has_goals)
+    if job.settings.get("patience") and not splits and data.validation is None:
+        raise UsageError(
+            "patience stops by evaluations, and there is no simulator. "
+            "Pass validation= (--validation) or env= (--env), or leave it out."
+        )
+
+    epoch = max(1, size // config.batch_size)
+    steps = plan.schedule.steps or epoch * (plan.schedule.epochs or 1)
+    schedule = _completed(plan.schedule, steps, epoch)
+    scalers = Scalers(data.spec, config.pixel_scale).to(context.device)
+    objective = Objective(scalers, job.transform, needs_priority=feed.is_prioritised)
+    learner = Learner(algorithms, objective, steps, context.device)
+    updater = held.enter_context(closing(Updater(learner, feed, seeds, schedule, context, timers)))
+    Policy(learner.snapshot(0), data.scaling, schedule.action_scale)._try()
+
+    validation, losses = None, []
+    if data.validation is not None:
+        in_epochs = Epochs().with_layout(recipe.sampler.layout)
+        options = {"sampler": in_epochs, "random_shift": 0, "rank": 0, "world_size": 1}
+        validation = recipe.buffer([data.validation], config.batch_size, **options)
+        losses = [f"validation/{name}" for name in objective.names[True, True]]
+    loss_ranks_policies = plan.algorithm.loss_ranks_policies
+    monitor = choose_monitor(schedule, splits, losses, loss_ranks_policies=loss_ranks_policies)
+    return Loop(
+        updater=updater,
+        runs=[SeedRun(number, seed, folders[seed], schedule) for number, seed in enumerate(seeds)],
+        evaluator=Evaluator(job.env, splits, schedule, validation),
+        schedule=schedule,
+        steps=steps,
+        scaling=data.scaling,
+        monitor=monitor,
+        acts_with_best=loss_ranks_policies and monitor is not None and not is_score(monitor),
+        context=context,
+        timers=timers,
+    )

@@ -1,0 +1,143 @@
+"""`evaluate`: raw returns, and normalised scores where the dataset has references."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from rlhub.environments import SPLITS, normalized_score
+from rlhub.errors import UsageError, check_count, unknown_choice
+from rlhub.progress import progress_bar
+from rlhub.training.evaluation.rollout import FunctionPlayer, Player, PolicyPlayer, roll_out
+from rlhub.training.evaluation.vector_envs import EnvLike, check_fit, environment_of, open_episodes
+from rlhub.training.policy import Policy
+from rlhub.training.saved_policy import load_policy
+from rlhub.trees import Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    returns: Array
+    """Each episode's raw, undiscounted return."""
+    lengths: Array
+    environment: str
+    split: str
+    normalized: float | None
+    """The mean on the scale where the reference scores are 0 and 100, or None without references."""
+    stand_in_for: str | None
+    """The data's original simulator, if this one is only a newer relative of it."""
+    success_rate: float | None = None
+    """The share of episodes in which `info["success"]` or `info["is_success"]` was ever true, if there is either."""
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def std(self) -> float:
+        return float(self.returns.std())
+
+    def __float__(self) -> float:
+        return self.mean
+
+    def __str__(self) -> str:
+        score = "not available" if self.normalized is None else f"{self.normalized:.1f}"
+        stand_in = f" (a stand-in for {self.stand_in_for})" if self.stand_in_for else ""
+        success = "" if self.success_rate is None else f"; success rate {self.success_rate:.0%}"
+        return (
+            f"return {self.mean:.1f} +- {self.std:.1f} over {len(self.returns)} episodes of "
+            f"{self.environment}{stand_in}; normalised score {score}{success}"
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "mean": self.mean,
+            "std": self.std,
+            **vars(self),
+            "returns": self.returns.tolist(),
+            "lengths": self.lengths.tolist(),
+        }
+
+
+def evaluation_from_json(saved: Mapping[str, Any]) -> Evaluation:
+    values: dict[str, Any] = {field.name: saved.get(field.name) for field in fields(Evaluation)}
+    values.update(returns=np.array(saved["returns"]), lengths=np.array(saved["lengths"]))
+    return Evaluation(**values)
+
+
+def generalisation_gap(evaluations: Mapping[str, Evaluation]) -> float | None:
+    """How much better the training levels went than unseen ones."""
+    unseen = evaluations.get("test") or evaluations.get("validation")
+    return evaluations["train"].mean - unseen.mean if "train" in evaluations and unseen else None
+
+
+def as_policy(policy: Any) -> Callable[[Any], Any]:
+    """A policy from itself, a run or a run's folder."""
+    policy = load_policy(policy) if isinstance(policy, str | os.PathLike) else getattr(policy, "policy", policy)
+    if not callable(policy):
+        raise UsageError(
+            f"A policy is a run, its folder, or a function from observations to actions, not {policy!r:.60}."
+        )
+    return policy  # type: ignore[no-any-return]
+
+
+def evaluate(
+    policy: Any,
+    env: EnvLike = None,
+    *,
+    split: str = "test",
+    episodes: int = 100,
+    seed: int = 0,
+    action_scale: float | None = None,
+) -> Evaluation:
+    """Roll a policy out, many episodes at a time.
+
+    Args:
+        policy: A policy, a run, a run's folder, or any function from a NumPy batch of observations to actions.
+        env: A Gymnasium id, or a function that makes an environment. By default, the data's.
+        split: Procgen's `train`, `validation` or `test` levels. Other environments have only one kind.
+        action_scale: The environment takes this many times the policy's action. By default, as in training.
+    """
+    policy, episodes = as_policy(policy), check_count("episodes", episodes)
+    if split not in SPLITS:
+        raise unknown_choice("split", split, SPLITS)
+    scale = getattr(policy, "action_scale", 1.0) if action_scale is None else action_scale
+    return evaluate_together([policy], env, split, episodes, check_count("seed", seed, least=0), scale)[0]
+
+
+def evaluate_together(
+    policies: Sequence[Any], env: EnvLike, split: str, episodes: int, seed: int, action_scale: float
+) -> list[Evaluation]:
+    """One function, or the policies of several seeds, which play the same episodes with one forward pass a step."""
+    spec = policies[0]._spec if isinstance(policies[0], Policy) else None
+    own = spec.environment if spec else None
+    environment = environment_of(env, own)
+    name = environment["id"] if environment else "the given environment"
+    with ExitStack() as held, progress_bar("Evaluating", episodes, "episode") as bar:
+        simulators = [held.enter_context(closing(open_episodes(env, environment, split))) for _ in policies]
+        if spec:
+            check_fit(simulators[0], spec, name)
+        player: Player = PolicyPlayer(policies) if spec else FunctionPlayer(policies[0], simulators[0])
+        rounds, width = [], simulators[0].width
+        for first in range(0, episodes, width):
+            count = min(width, episodes - first)
+            rounds.append(roll_out(player, simulators, count, seed + first, action_scale))
+            bar.update(count)
+    original = own and (own["stand_in_for"] or (own["id"] if environment and own["id"] != name else None))
+    return [
+        Evaluation(
+            returns=returns,
+            lengths=lengths,
+            environment=name,
+            split=split,
+            normalized=normalized_score(spec.reference_scores if spec else None, float(returns.mean())),
+            stand_in_for=original or None,
+            success_rate=None if np.isnan(success).all() else float((success == 1).mean()),
+        )
+        for returns, lengths, success in zip(
+            *(np.concatenate(part, 1) for part in zip(*rounds, strict=True)), strict=True
+        )
+    ]

@@ -1,0 +1,114 @@
+"""What the user asked to train, with its arguments checked."""
+
+import copy
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Real
+from typing import Any, TypeAlias
+
+import torch
+
+from rlhub.dataset.dataset import Dataset, concat
+from rlhub.errors import UsageError
+from rlhub.loading import load_dataset
+from rlhub.replay.transforms import Transform
+from rlhub.samplers import Sampler
+from rlhub.training.config import CUSTOM
+from rlhub.training.evaluation.vector_envs import EnvLike
+from rlhub.training.registry import AlgorithmLike
+from rlhub.training.result import Record, Run
+from rlhub.training.saved_policy import SavedRun
+
+DatasetLike: TypeAlias = Dataset | str | os.PathLike[str]
+RunLike: TypeAlias = Run | str | os.PathLike[str]
+
+
+def as_datasets(given: DatasetLike | Sequence[DatasetLike]) -> list[Dataset]:
+    several = list(given) if isinstance(given, list | tuple) else [given]
+    if not several or not all(isinstance(item, Dataset | str | os.PathLike) for item in several):
+        raise UsageError(f"Training takes a dataset, its id or its path, or a list of those, not {given!r:.60}.")
+    return [item if isinstance(item, Dataset) else load_dataset(item) for item in several]  # type: ignore[arg-type]
+
+
+def saved_run(run: RunLike) -> SavedRun:
+    if isinstance(run, Run):
+        return SavedRun(str(run.path or "that was given"), run._description, run.policy._algorithm.state_dict())
+    if not isinstance(run, str | os.PathLike):
+        raise UsageError(f"A run to start from is what train returned, or its folder, not {run!r:.60}.")
+    return SavedRun.read(run)
+
+
+def as_share(given: Any) -> float | None:
+    """A number, also if it was typed as text."""
+    try:
+        return float(given) if isinstance(given, Real | str) and not isinstance(given, bool) else None
+    except ValueError:
+        return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """The arguments of `train`, but for the seed and the folder."""
+
+    datasets: list[Dataset]
+    algo: AlgorithmLike
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    env: EnvLike = None
+    resume: bool = False
+    overwrite: bool = False
+    preset: str | None = None
+    device: str | torch.device | None = None
+    callback: Callable[[Record], object] | None = None
+    tensorboard: bool = False
+    weights: Sequence[float] | None = None
+    sampler: Sampler | None = None
+    transform: Transform | None = None
+    validation: float | DatasetLike | None = None
+    init_from: RunLike | None = None
+    offline_share: float | None = None
+    """Set only for fine-tuning."""
+
+    def with_seed(self, seed: int) -> "Job":
+        """It shares the datasets and the run that this one has loaded."""
+        _ = self.dataset, self.held_out, self.start
+        job = copy.copy(self)
+        object.__setattr__(job, "settings", {**self.settings, "seed": seed})
+        return job
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        """All of the data, end to end."""
+        return self.datasets[0] if len(self.datasets) == 1 else concat(self.datasets)
+
+    @cached_property
+    def held_out(self) -> float | Dataset | None:
+        if self.validation is None:
+            return None
+        share = as_share(self.validation)
+        if share is not None and 0 < share < 1:
+            return share
+        if share is not None or not isinstance(self.validation, Dataset | str | os.PathLike):
+            raise UsageError(
+                f"validation is a share of the episodes between 0 and 1, or a dataset, not {self.validation!r:.60}."
+            )
+        return as_datasets(self.validation)[0]
+
+    @cached_property
+    def start(self) -> SavedRun | None:
+        return None if self.init_from is None else saved_run(self.init_from)
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """The arguments that are no settings, and that a resumed run must share, as JSON."""
+        shares = None if self.weights is None else [as_share(weight) for weight in self.weights]
+        if shares is not None and (None in shares or len(shares) != len(self.datasets)):
+            raise UsageError(f"weights needs a number for each of the {len(self.datasets)} datasets: {self.weights}.")
+        return {
+            "weights": shares,
+            "sampler": None if self.sampler is None else repr(self.sampler),
+            "transform": None if self.transform is None else CUSTOM,
+            "validation": self.held_out.digest if isinstance(self.held_out, Dataset) else self.held_out,
+            "offline_share": self.offline_share,
+        }

@@ -1,0 +1,159 @@
+"""Batches for fine-tuning: part from the dataset, and part from the episodes that the policy plays."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlhub.dataset.columns import Column, Layout
+from rlhub.dataset.dataset import Dataset
+from rlhub.dataset.view import View
+from rlhub.episode import OBSERVATION, REWARD, TERMINATED, TRUNCATED
+from rlhub.errors import TrainingError, UsageError
+from rlhub.replay.buffer import ReplayBuffer
+from rlhub.store.reader import Leaf
+from rlhub.training.evaluation.rollout import PolicyPlayer, roll_out
+from rlhub.training.evaluation.vector_envs import Episodes, Outcome
+from rlhub.training.feed import Feed
+from rlhub.training.io_spec import ObsActionSpec
+from rlhub.training.objective import Tensors, leaves_of
+from rlhub.training.policy import Policy
+from rlhub.training.preprocess import BatchRecipe
+from rlhub.trees import Array, Key, Leaves, dotted, starts_of
+
+_ONLINE = "online"
+# Far from the seeds of evaluations and of recorded data, and from those of the runs with other seeds.
+_FIRST_SEED, _SEEDS_A_RUN = 2_000_000, 1_000_003
+_MOST_BYTES_AT_ONCE = 64 << 20
+
+
+class EpisodeStore:
+    """Whole episodes in memory, as a dataset. Its arrays double when they are full."""
+
+    def __init__(self, spec: ObsActionSpec, like: Dataset) -> None:
+        kinds = {leaf.key: (leaf.shape, leaf.dtype) for leaf in (*spec.observations, *spec.actions)}
+        kinds |= {REWARD: ((), "float64"), TERMINATED: ((), "bool"), TRUNCATED: ((), "bool")}
+        self._arrays = {key: np.zeros((0, *shape), dtype) for key, (shape, dtype) in kinds.items()}
+        self._about, self.lengths, self.steps = like._view.about, list[int](), 0
+
+    def _rows(self, key: Key) -> int:
+        """Observations have one more row after each episode."""
+        return self.steps + (len(self.lengths) if key[:1] == OBSERVATION else 0)
+
+    def add(self, episode: Leaves) -> None:
+        for key, array in self._arrays.items():
+            first, rows = self._rows(key), episode[key].reshape(-1, *array.shape[1:])
+            if first + len(rows) > len(array):
+                self._arrays[key] = np.zeros((2 * (first + len(rows)), *array.shape[1:]), array.dtype)
+                self._arrays[key][:first] = array[:first]
+            self._arrays[key][first : first + len(rows)] = rows
+        self.lengths.append(len(episode[REWARD]))
+        self.steps += self.lengths[-1]
+
+    def dataset(self) -> Dataset:
+        lengths = np.array(self.lengths)
+        by_step, by_observation = Layout(starts_of(lengths)), Layout(starts_of(lengths + 1))
+        columns = {
+            key: Column((Leaf(array[: self._rows(key)]),), by_observation if key[:1] == OBSERVATION else by_step)
+            for key, array in self._arrays.items()
+        }
+        known = np.ones(len(lengths), bool)
+        view = View(
+            lengths=lengths, final_known=known, columns=columns, episode_columns={}, about=self._about, digest=_ONLINE
+        )
+        return Dataset(view)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        arrays = [np.array(self.lengths, np.int64), *(array[: self._rows(key)] for key, array in self._arrays.items())]
+        return {f"{_ONLINE}.{number}": torch.from_numpy(array) for number, array in enumerate(arrays)}
+
+    def load_state_dict(self, saved: Mapping[str, Tensor]) -> None:
+        lengths, *arrays = (saved[f"{_ONLINE}.{number}"].numpy() for number in range(1 + len(self._arrays)))
+        self._arrays = dict(zip(self._arrays, arrays, strict=True))
+        self.lengths, self.steps = lengths.tolist(), int(lengths.sum())
+
+
+class OnlineFeed:
+    """The policy plays a whole episode, and then takes an update for each of its steps.
+
+    So returns and n-step targets are known for every stored step, and a resumed run goes on exactly.
+    """
+
+    is_prioritised = False
+
+    def __init__(
+        self,
+        offline: Feed | None,
+        store: EpisodeStore,
+        recipe: BatchRecipe,
+        simulator: Episodes,
+        *,
+        rows: int,
+        seed: int,
+        example: Tensors,
+        most_updates: int,
+    ) -> None:
+        """Each batch has `rows` from the store. `example` is a batch with the right keys."""
+        self._offline, self._store, self._recipe, self._simulator = offline, store, recipe, simulator
+        self._rows, self._seed, self._example = rows, seed, example
+        self._buffer: ReplayBuffer | None = None
+        for key in example:
+            if key[0] == "info" or key[:2] == ("next", "info") or key in recipe.added_keys:
+                raise UsageError(f"The algorithm reads {dotted(key)}, which new episodes lack. Fine-tune another.")
+        fitting = _MOST_BYTES_AT_ONCE // sum(leaf.nbytes for leaf in example.values())
+        self.capacity = max(1, min(offline.capacity if offline else most_updates, fitting))
+        self.gathers_on_device = bool(offline and offline.gathers_on_device)
+
+    def example(self) -> Tensors:
+        return {key: values.clone() for key, values in self._example.items()}
+
+    def play_if_due(self, step: int, policy: Callable[[], Policy]) -> dict[str, float]:
+        """Play an episode if the updates have caught up with the steps, and return its metrics."""
+        if step < self._store.steps:
+            return {}
+        steps: list[Leaves] = []
+        final: Leaves = {}
+
+        def keep(observations: Leaves, actions: Leaves, outcome: Outcome) -> None:
+            signals = {REWARD: outcome.rewards, TERMINATED: outcome.terminated, TRUNCATED: outcome.truncated}
+            steps.append(observations | actions | signals)
+            final.update(outcome.observations)
+
+        own, seed = policy(), (_FIRST_SEED + self._seed * _SEEDS_A_RUN + len(self._store.lengths)) % 2**31
+        played = roll_out(PolicyPlayer([own], deterministic=False), [self._simulator], 1, seed, own.action_scale, keep)
+        episode = {key: np.concatenate([row[key] for row in steps]) for key in steps[0]}
+        if not np.isfinite(episode[REWARD]).all():
+            raise TrainingError(f"The environment gave a reward that is not finite, after update {step}. Mend it.")
+        self._store.add(episode | {key: np.concatenate([episode[key], rows]) for key, rows in final.items()})
+        self._buffer = None
+        metrics: dict[str, Array] = {"return": played.returns, "length": played.lengths, "success": played.success}
+        return {f"{_ONLINE}/{name}": values.item() for name, values in metrics.items() if not np.isnan(values).any()}
+
+    def available(self, step: int) -> int:
+        return min(self.capacity, self._store.steps - step)
+
+    def draw(self, step: int, count: int) -> Tensors:
+        if self._buffer is None:
+            self._buffer = self._recipe.buffer([self._store.dataset()], self._rows, rank=0, world_size=1)
+            # Not the offline buffer's seed, whose numbers would choose the same places in both.
+            self._buffer.load_state_dict(self._buffer.state_dict() | {"position": step, "seed": self._seed + 2**32})
+        batches = [leaves_of(self._buffer.sample()) for _ in range(count)]
+        drawn = {(_ONLINE, *key): torch.stack([batch[key] for batch in batches])[:, None] for key in batches[0]}
+        return drawn | (self._offline.draw(step, count) if self._offline else {})
+
+    def gather(self, drawn: Tensors) -> Tensors:
+        online = {key[1:]: values for key, values in drawn.items() if key[0] == _ONLINE}
+        if self._offline is None:
+            return online
+        offline = self._offline.gather({key: values for key, values in drawn.items() if key[0] != _ONLINE})
+        return {key: torch.cat([values, online[key]], 1) for key, values in offline.items()}
+
+    def state(self, seed: int) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        return self._store.state_dict(), self._offline.state(seed)[1] if self._offline else {}
+
+    def load_state(self, seed: int, tensors: Mapping[str, Tensor], state: Mapping[str, Any]) -> None:
+        self._store.load_state_dict(tensors)
+        if self._offline:
+            self._offline.load_state(seed, tensors, state)

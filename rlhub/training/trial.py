@@ -1,0 +1,118 @@
+"""A trial update that changes nothing. It finds an author's mistakes, and what keeps a loss out of a graph."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from rlhub.errors import RlhubError, UsageError
+from rlhub.progress import logger
+from rlhub.training.learner import Learner, restored
+from rlhub.training.objective import Tensors
+from rlhub.training.seed_stack import map_tensors
+from rlhub.wording import listed
+
+_HOST_READS = {"item", "tolist", "numpy", "cpu", "__bool__", "__int__", "__float__", "__index__", "__array__"}
+_HOST_READS |= {"nonzero", "argwhere", "masked_select", "unique", "equal", "allclose"}
+
+
+class _HostReads(TorchFunctionMode):
+    """Notes the first call whose result, or whose result's shape, the host must wait for."""
+
+    found: str | None = None
+
+    def __torch_function__(self, function: Any, _types: Any, arguments: Any = (), options: Any = None) -> Any:
+        name = getattr(function, "__name__", "")
+        if name in _HOST_READS:
+            self.found = self.found or ("a tensor in an if" if name == "__bool__" else f"{name.strip('_')}()")
+        elif name == "__getitem__":
+            indices = arguments[1] if isinstance(arguments[1], tuple) else (arguments[1],)
+            if any(isinstance(index, Tensor) and index.dtype == torch.bool for index in indices):
+                self.found = self.found or "indexing by a mask"
+        return function(*arguments, **(options or {}))
+
+
+def _generator_state(device: torch.device) -> list[Tensor]:
+    return [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+
+
+def try_update(learner: Learner, leaves: Tensors) -> bool:
+    """Whether the loss is pure tensor arithmetic, which can be compiled and captured. `leaves` is one seed's batch."""
+    algorithm, device = learner.algorithm, learner.device
+    subject = f"{type(algorithm).__name__}.losses()" + (" or the transform" if learner.objective.transform else "")
+    key, state = torch.tensor([1, 2], device=device), list(learner.stack.weights.values())
+    reads, is_repeatable, used = _HostReads(), True, set()
+    for update_actor in learner.cases:
+        generators, results = _generator_state(device), list[Tensor]()
+        for _ in range(2):
+            with restored(state), torch.enable_grad():
+                own = map_tensors(Tensor.clone, leaves)
+                with reads:
+                    loss, metrics, *_ = learner.objective(algorithm, own, key, update_actor=update_actor)
+                used |= set() if results else _parameters_behind(loss, learner)
+            results.append(metrics)
+        is_repeatable &= torch.allclose(results[0], results[1], rtol=1e-5, atol=1e-7, equal_nan=True)
+        is_repeatable &= all(map(torch.equal, generators, _generator_state(device)))
+    _check_groups(learner, used)
+    learner.count_metrics()
+
+    if not is_repeatable:
+        logger.warning(
+            "%s gives another result for the same batch, so the run cannot be repeated or resumed exactly, and its "
+            "updates run eagerly. Draw random numbers with batch.noise or torch.randn, and keep state in buffers.",
+            subject,
+        )
+    elif reads.found:
+        logger.warning(
+            "%s reads a tensor on the host, through %s, so updates are neither compiled, captured nor vectorised "
+            "over seeds. Keep metrics as tensors, and choose with torch.where.",
+            subject,
+            reads.found,
+        )
+    is_pure = is_repeatable and not reads.found
+    learner.stack.is_vectorised = is_pure and (learner.stack.size == 1 or _can_vectorise(learner, leaves, key, subject))
+    return is_pure
+
+
+def _parameters_behind(loss: Tensor, learner: Learner) -> set[str]:
+    """The names of the parameters that get a gradient."""
+    if not loss.requires_grad:
+        raise UsageError(
+            f"The loss of {type(learner.algorithm).__name__} depends on no trainable parameter. "
+            "Work it out outside torch.no_grad(), and do not detach it."
+        )
+    params = {name: param for name, param in learner.algorithm.named_parameters() if param.requires_grad}
+    grads = torch.autograd.grad(loss, list(params.values()), allow_unused=True)
+    return {name for name, grad in zip(params, grads, strict=True) if grad is not None}
+
+
+def _check_groups(learner: Learner, used: set[str]) -> None:
+    owner = type(learner.algorithm).__name__
+    moved = {id(param) for optimizer in learner.optimizers for param in optimizer.params}
+    grouped = {name for name, tensor in learner.stack.weights.items() if id(tensor) in moved}
+    if forgotten := sorted(used - grouped):
+        raise UsageError(
+            f"The loss depends on {listed(forgotten, 6)}, which no group of {owner}.param_groups() has. "
+            "Add them to one, or freeze them with requires_grad_(False)."
+        )
+    idle = {name.partition(".")[0] for name in grouped} - {name.partition(".")[0] for name in used}
+    if idle:
+        logger.warning("No gradient reaches %s of %s, so it will not learn.", listed(sorted(idle)), owner)
+
+
+def _can_vectorise(learner: Learner, leaves: Tensors, key: Tensor, subject: str) -> bool:
+    stack = learner.stack
+    stacked = map_tensors(lambda tensor: torch.stack([tensor] * stack.size), [leaves, key])
+    try:
+        with restored(list(stack.weights.values())), torch.enable_grad():
+            for update_actor in learner.cases:
+                stack.map(partial(learner.objective, update_actor=update_actor), *stacked)
+    except (RuntimeError, TypeError, ValueError) as error:
+        if isinstance(error, RlhubError | torch.OutOfMemoryError):
+            raise
+        reason = str(error).partition("\n")[0]
+        logger.warning("torch.vmap cannot take %s, so the seeds take turns within each update: %s", subject, reason)
+        return False
+    return True

@@ -1,0 +1,74 @@
+"""Starting from another run's networks, and from the scaling that they learnt with."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rlhub.dataset.dataset import Dataset
+from rlhub.errors import UsageError
+from rlhub.progress import logger
+from rlhub.training.algorithm import Algorithm
+from rlhub.training.config import Config, ValueConfig
+from rlhub.training.io_spec import ObsActionSpec, check_data_fits, spec_from_json
+from rlhub.training.preprocess import RewardScaling
+from rlhub.training.saved_policy import SavedRun, reward_scaling_of
+from rlhub.trees import dotted
+from rlhub.wording import listed
+
+_OF_OBSERVATIONS = ("pixel_scale", "normalize_observations", "frame_stack")
+_OF_REWARDS = ("reward_scale", "reward_shift", "return_range")
+
+
+def inherited_spec(start: SavedRun, dataset: Dataset, config: Config) -> ObsActionSpec:
+    """The earlier run's scaling, with this dataset's environment if it names one."""
+    settings = start.description["settings"]
+    for name in (name for name in _OF_OBSERVATIONS if settings[name] != getattr(config, name)):
+        raise UsageError(f"The networks of {start.label} learnt with {name}={settings[name]}. Leave that setting out.")
+    spec, about = spec_from_json(start.description["task"], config), dataset._view.about
+    check_data_fits(spec, dataset, config, "the dataset", f"the run {start.label}")
+    for leaf in () if spec.is_discrete else spec.actions:
+        stats = dataset.stats(keys=[leaf.key])[leaf.key]
+        reach = np.maximum(*(np.abs(stats[end].numpy().ravel() - leaf.center) for end in ("min", "max")))
+        if (reach > 1.01 * np.array(leaf.scale) + 1e-9).any():
+            logger.warning(
+                "The dataset's %s goes beyond the range of %s, and is clipped to it.", dotted(leaf.key), start.label
+            )
+    if about["environment"] is None:
+        return spec
+    return replace(spec, environment=about["environment"], reference_scores=about["reference_scores"])
+
+
+def inherited_reward_scaling(start: SavedRun, config: Config) -> RewardScaling | None:
+    """The scale that its critics learnt in, unless the reward settings were changed."""
+    settings = start.description["settings"]
+    is_same = isinstance(config, ValueConfig) and all(
+        name in settings and settings[name] == getattr(config, name) for name in _OF_REWARDS
+    )
+    return reward_scaling_of(start.description) if is_same else None
+
+
+def load_networks(algorithm: Algorithm, start: SavedRun) -> list[str]:
+    """Take every weight that has the same name there, and return the names of the networks that had any."""
+    own = algorithm.state_dict()
+    shared = {name: start.weights[name] for name in own if name in start.weights}
+    networks = list(dict.fromkeys(name.partition(".")[0] for name in shared))
+    remedy = "Leave the sizes as they were, and start from a run whose networks are of the same kind."
+    if not shared:
+        theirs = listed(dict.fromkeys(name.partition(".")[0] for name in start.weights))
+        raise UsageError(
+            f"The run {start.label} has the networks {theirs}, and this algorithm has none of those names."
+        )
+    for name, tensor in shared.items():
+        if tensor.shape != own[name].shape:
+            there, here = tuple(tensor.shape), tuple(own[name].shape)
+            raise UsageError(f"{name} has the shape {there} in {start.label}, and {here} here. {remedy}")
+    # A network's own lone parameter, such as a Gaussian's width, may be new. A whole layer may not.
+    for name in own.keys() ^ start.weights.keys():
+        if name.partition(".")[0] in networks and name.count(".") > 1:
+            raise UsageError(f"Only one of {start.label} and this run has {name}. {remedy}")
+    algorithm.load_state_dict(shared, strict=False)
+    names = {module: name for name, module in algorithm.named_modules()}
+    for target, network in algorithm._targets:
+        if names[target].partition(".")[0] not in networks:
+            target.load_state_dict(network.state_dict())
+    return networks
