@@ -74,7 +74,8 @@ def read_drawn(gather: Gather, steps: Steps, draws: Mapping[str, Any]) -> dict[K
 
 
 class Batches:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, only_draws: bool = False) -> None:
+        """With `only_draws` the host will hardly read, so its compiled gather is not loaded."""
         self.settings, sampler = settings, settings.sampler
         check_sampler(sampler)
         if settings.transform is not None and not callable(settings.transform):
@@ -102,7 +103,7 @@ class Batches:
         read = [key for key in dict.fromkeys(map(source_of, self.reader.keys)) if key in view.columns]
         resident = device and placement.on_device(view, read, device, settings.dtype)
         self.needs_prefetch = self._delivery.is_remote and not resident
-        self.drawable = Drawable(resident or placement.on_host(view, read), counts)
+        self.drawable = Drawable(resident or (view if only_draws else placement.on_host(view, read)), counts)
 
         self._weight_trees: list[Priorities] = []
         if isinstance(sampler, Weighted):

@@ -56,6 +56,8 @@ class ReplayBuffer(IterableDataset[TensorDict]):
         timers: Receives the time spent on `sampling` and on `transfer`.
     """
 
+    _only_draws = False
+
     def __init__(
         self,
         dataset: Dataset | Sequence[Dataset],
@@ -98,7 +100,7 @@ class ReplayBuffer(IterableDataset[TensorDict]):
             seed=seed,
         )
         shard, prefetch = rank_shard(rank, world_size), check_count("prefetch", prefetch, least=0)
-        self._start(Batches(settings), shard, prefetch)
+        self._start(Batches(settings, only_draws=self._only_draws), shard, prefetch)
         self._timers = timers
 
     def _start(self, batches: Batches, shard: Shard, prefetch: int) -> None:

@@ -20,6 +20,12 @@ from rlhub.trees import Array, Key, covers, dotted
 _EPISODE_BYTES = 33
 
 
+class DrawingBuffer(ReplayBuffer):
+    """A buffer whose batches a `DeviceGather` reads. It can sample too, but does not load Numba to do it fast."""
+
+    _only_draws = True
+
+
 def draws(buffer: ReplayBuffer, count: int) -> dict[str, Array]:
     """The random part of the buffer's next `count` batches. The buffer moves on as if it had sampled them.
 

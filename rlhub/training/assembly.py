@@ -3,13 +3,11 @@
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-
-import torch
+from functools import partial
 
 from rlhub.dataset.dataset import Dataset, concat
 from rlhub.errors import UsageError
 from rlhub.progress import logger
-from rlhub.replay.buffer import ReplayBuffer
 from rlhub.samplers import Epochs, Sampler
 from rlhub.timers import Timers
 from rlhub.training.algorithm import Algorithm
@@ -114,11 +112,10 @@ def _feed(
             f"{context.world_size} ranks cannot share batches of {plan.config.batch_size}. Change batch_size."
         )
 
-    def buffer(size: int, device: torch.device | None) -> ReplayBuffer:
-        return recipe.buffer(data.parts, size, weights=job.inputs["weights"], device=device)
+    buffer = partial(recipe.buffer, data.parts, weights=job.inputs["weights"])
 
     def offline(size: int) -> Feed:
-        return Feed(lambda device: buffer(size, device), seeds, plan.schedule, context)
+        return Feed(partial(buffer, size), seeds, plan.schedule, context)
 
     if job.offline_share is None:
         feed = offline(rows)
@@ -128,7 +125,7 @@ def _feed(
     environment = environment_of(job.env, data.spec.environment)
     simulator = held.enter_context(closing(open_episodes(job.env, environment, splits_of(environment)[0])))
     check_fit(simulator, data.spec, environment["id"] if environment else "that was given")
-    kept, whole = min(round(rows * job.offline_share), rows - 1), buffer(rows, None)
+    kept, whole = min(round(rows * job.offline_share), rows - 1), buffer(rows, only_draws=True)
     online = OnlineFeed(
         offline(kept) if kept else None,
         EpisodeStore(data.spec, data.parts[0]),

@@ -18,6 +18,9 @@ aten = torch.ops.aten
 
 BACKEND: Any = "inductor"
 
+_REDUCTIONS = (aten.sum.default, aten.sum.dim_IntList, aten.mean.default, aten.mean.dim)
+_SHORT_REDUCTION = 4096
+
 
 class CompileError(Exception):
     """Tracing or compiling failed, and nothing has changed."""
@@ -61,6 +64,17 @@ def trace(function: Callable[..., Any], arguments: Sequence[Tensor], state: Sequ
     return module
 
 
+def gpu_options(module: torch.fx.GraphModule) -> dict[str, Any]:
+    """Without convolutions, kernels are so small that their number sets an update's time. These options lower it."""
+    nodes = module.graph.nodes
+    if any(node.target is aten.convolution.default for node in nodes):
+        return {}
+    sums = (node for node in nodes if node.target in _REDUCTIONS)
+    lengths = (node.all_input_nodes[0].meta["val"].numel() // node.meta["val"].numel() for node in sums)
+    # Independent kernels go into one launch, and sums are split in two only if some are long.
+    return {"combo_kernels": True, "split_reductions": max(lengths, default=0) > _SHORT_REDUCTION}
+
+
 class Compiled:
     """A function of tensors, compiled on its first call. `state` has every tensor that it changes."""
 
@@ -74,7 +88,8 @@ class Compiled:
                 return self._graph(*arguments)
             try:
                 traced = trace(self._function, arguments, self._state)
-                graph = torch.compile(traced, fullgraph=True, dynamic=False, backend=BACKEND)
+                options = gpu_options(traced) if self._state[0].is_cuda else None
+                graph = torch.compile(traced, fullgraph=True, dynamic=False, backend=BACKEND, options=options)
                 result = graph(*arguments)
             except torch.OutOfMemoryError:
                 raise

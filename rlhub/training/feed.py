@@ -61,17 +61,17 @@ class Feed:
 
     def __init__(
         self,
-        make_buffer: Callable[[torch.device | None], ReplayBuffer],
+        make_buffer: Callable[..., ReplayBuffer],
         seeds: Sequence[int],
         schedule: Schedule,
         context: DistributedContext,
     ) -> None:
         self._context, device = context, context.device
-        first = make_buffer(None)
+        first = make_buffer(only_draws=True)
         self.gathers_on_device = _fits(DeviceGather.size(first), schedule.device_sampling, device)
         self._gather = DeviceGather(first, device) if self.gathers_on_device else None
-        if not self.gathers_on_device and device.type != "cpu":
-            first = make_buffer(device)
+        if not self.gathers_on_device:
+            first = make_buffer(device=device)
         self._first, self._buffers = first, [first._with_seed(seed) for seed in seeds]
         self.size = len(first)
         """How many rows can be drawn."""

@@ -12,6 +12,7 @@ from rlhub.episode import ACTION, NEXT, OBSERVATION, REWARD
 from rlhub.errors import UsageError, check_fraction
 from rlhub.progress import logger
 from rlhub.replay.buffer import ReplayBuffer
+from rlhub.replay.device_gather import DrawingBuffer
 from rlhub.samplers import Epochs, Goals, Sampler, Uniform
 from rlhub.training.algorithm import Algorithm
 from rlhub.training.batch import GOAL
@@ -111,11 +112,13 @@ class BatchRecipe:
         self._lowest_reward = min(self._lowest_reward, *lowest)
         return [with_return_lower_bound(dataset, self._config.gamma, self._lowest_reward) for dataset in scaled]
 
-    def buffer(self, datasets: Sequence[Dataset], batch_size: int, **options: Any) -> ReplayBuffer:
+    def buffer(
+        self, datasets: Sequence[Dataset], batch_size: int, *, only_draws: bool = False, **options: Any
+    ) -> ReplayBuffer:
         """`options` are those of `ReplayBuffer`, and override the algorithm's."""
         names = ("n_step", "gamma", "frame_stack", "random_shift")
         own = {name: getattr(self._config, name) for name in names if hasattr(self._config, name)}
-        return ReplayBuffer(
+        return (DrawingBuffer if only_draws else ReplayBuffer)(
             self._prepared(datasets), batch_size, **{"sampler": self.sampler, "keys": self.keys, **own, **options}
         )
 

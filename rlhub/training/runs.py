@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import safetensors
-import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -115,6 +113,8 @@ class RunFolder:
         return records
 
     def _save(self, name: str, tensors: Mapping[str, Tensor], progress: Mapping[str, Any]) -> None:
+        import safetensors.torch  # Here, so that training without a folder, as a benchmark does, needs none.
+
         # Copies, since safetensors refuses tensors that share memory, as stacked seeds' and tied ones do.
         dense = {
             key: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
@@ -123,6 +123,8 @@ class RunFolder:
         self._replace(name, safetensors.torch.save(dense, {"progress": json.dumps(progress)}))
 
     def _load(self, name: str, prefix: str | None) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        import safetensors
+
         try:
             with safetensors.safe_open(self.path / name, "pt") as file:
                 keys = [] if prefix is None else [key for key in file.keys() if key.startswith(prefix)]  # noqa: SIM118 - not a dict

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 import rlhub
 from rlhub.algorithms import Noise
 from rlhub.samplers import Prioritized
-from rlhub.training.compile import has_compiler, trace
+from rlhub.training.compile import gpu_options, has_compiler, trace
 from rlhub.training.cuda_graphs import CudaGraphs
 from rlhub.training.learner import restored
 from rlhub.training.noise import Keys
@@ -80,6 +80,13 @@ def test_an_update_is_one_graph_with_no_host_read_whatever_the_seeds(pendulum, t
             node.kwargs = {**node.kwargs, "device": "meta"}
         graph.recompile()
         graph()
+
+
+def test_only_long_sums_are_split_on_a_gpu(pendulum, tmp_path, monkeypatch):
+    cases = ((pendulum, "iql", 256), (pendulum, "iql", 5000), (frames(tmp_path / "store"), "cql", 2))
+    options = [gpu_options(graph_of(*case, 2, monkeypatch, batch_size=size)) for *case, size in cases]
+    assert [own.get("split_reductions") for own in options] == [False, True, None]
+    assert options[0].keys() <= set(torch._inductor.list_options())
 
 
 @pytest.mark.parametrize(

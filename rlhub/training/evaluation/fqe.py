@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -160,7 +161,7 @@ def _fit(algorithm: FQE, scalers: Scalers, dataset: Dataset, scaling: RewardScal
     config, schedule, context = algorithm.config, Schedule(), DistributedContext(device, alone=True)
     recipe, seeds = BatchRecipe(algorithm, "Fitted Q evaluation", scaling, None), [config.seed]
     feed = Feed(
-        lambda place: recipe.buffer([dataset], config.batch_size, device=place, rank=0, world_size=1),
+        partial(recipe.buffer, [dataset], config.batch_size, rank=0, world_size=1),
         seeds,
         schedule,
         context,
