@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN = $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-slow lint bench
 
 demo: $(VENV)/.core
 	$(BIN)/rlhub train pendulum-mixed --algo iql --out runs/demo --overwrite
 
 test: $(VENV)/.oracles
-	$(BIN)/python -m pytest -q -rs -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -q -rs -n auto --maxprocesses 4 -m "not slow"
+
+test-slow: $(VENV)/.oracles
+	$(BIN)/python -m pytest -q -rs -n auto --maxprocesses 4 -m slow
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .

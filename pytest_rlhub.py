@@ -43,7 +43,7 @@ def rlhub_dataset(pytestconfig: pytest.Config) -> Callable[..., Dataset]:
 @pytest.fixture(scope="session")
 def rlhub_fake(tmp_path_factory: pytest.TempPathFactory) -> Callable[..., Dataset]:
     """`rlhub_fake("bigfish-1M_E", episodes=3)` is seeded random data in that dataset's schema. It needs no network."""
-    from rlhub.fakes import fake_dataset
+    from rlhub.loading.synthetic import fake_dataset
 
     def make(id: str, **options: Any) -> Dataset:
         return fake_dataset(id, tmp_path_factory.mktemp("rlhub-fake") / "store", **options)

@@ -19,7 +19,7 @@ import rlhub
 from benchmarks import data
 from benchmarks.harness import Result, race, seconds
 from benchmarks.processes import peak_megabytes
-from rlhub.cache import size_of
+from rlhub.store.cache import size_of
 
 ID, ROUNDS = "bigfish-1M_E", 5
 

@@ -69,6 +69,19 @@ def ranking(seed: int) -> str:
     return f"{figures}: {'the true order' if true_order == fitted_order else 'ANOTHER ORDER'}"
 
 
+def fine_tuned(algo: str, seed: int, **settings: object) -> str:
+    """From five episodes of random play, beside the same number of further updates offline."""
+    mixed = rlhub.load_dataset("pendulum-mixed")
+    dataset = mixed.select(mixed.episodes["info", "random_share"] == 1).select(range(5))
+    shared = {"seed": seed, "eval_episodes": 0}
+    start = rlhub.train(dataset, algo, steps=3000, hidden_sizes=(64, 64), learning_rate=1e-3, **shared, **settings)
+    longer = rlhub.train(dataset, algo, steps=6000, init_from=start, **shared)
+    online = rlhub.finetune(start, steps=6000, **shared)
+    before, offline, after = (rlhub.evaluate(run).mean for run in (start, longer, online))
+    best = dataset.episodes["return"].max()
+    return f"{before:.0f}, then {after:.0f} online or {offline:.0f} offline (the data's best episode: {best:.0f})"
+
+
 CASES: dict[str, Callable[[int], str]] = {
     "pendulum-mixed/iql": partial(final_return, "pendulum-mixed", "iql", steps=5000),
     "cartpole-d3rlpy/cql": partial(
@@ -79,6 +92,10 @@ CASES: dict[str, Callable[[int], str]] = {
     "pendulum-sac/td3bc-alpha10": pendulum_sac("td3bc", 20_000, alpha=10),
     "pendulum-sac/rebrac": pendulum_sac("rebrac", 6000),
     "pendulum-sac/cql": pendulum_sac("cql", 8000),
+    "finetune/iql": partial(fine_tuned, "iql"),
+    "finetune/cal-ql": partial(
+        fine_tuned, "cql", calibrated=True, conservative_weight=1, proposals=4, actor_learning_rate=1e-3
+    ),
     "coinrun/cql": coinrun,
     "fqe": ranking,
 }

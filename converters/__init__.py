@@ -7,7 +7,7 @@ import importlib
 import pkgutil
 from collections.abc import Iterator, Mapping
 
-from rlhub.conversion import Format
+from rlhub.core.format import Format
 
 # A module is named after its format, where Python allows it.
 _MODULES = {

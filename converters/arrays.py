@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import Block, Episode
+from rlhub.core.episode import Block, Episode
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import Source
+from rlhub.core.trees import nest
 from rlhub.errors import DamagedFileError, FormatError
-from rlhub.reading.field_names import find_fields
-from rlhub.reading.hdf5 import is_hdf5, lazy_tree, open_hdf5
-from rlhub.reading.npz import LazyMember, is_npz, lazy_npz
-from rlhub.source import Source
-from rlhub.trees import nest
 
-from ._named_arrays import read_arrays
+from ._common.field_names import find_fields
+from ._common.hdf5 import is_hdf5, lazy_tree, open_hdf5
+from ._common.named_arrays import read_arrays
+from ._common.npz import LazyMember, is_npz, lazy_npz
 
 
 def _detect(source: Source) -> bool:

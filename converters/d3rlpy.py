@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import REWARD, TERMINATED, Block, Episode, take
+from rlhub.core.episode import REWARD, TERMINATED, Block, Episode, take
+from rlhub.core.flat_rows import Rows, in_pieces, split_episodes
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import Source
+from rlhub.core.trees import starts_of
 from rlhub.errors import FormatError
-from rlhub.reading.hdf5 import has_members, lazy_tree, member, open_hdf5, read_tree
-from rlhub.reading.rows import Rows, in_pieces, split_episodes
-from rlhub.source import Source
-from rlhub.trees import starts_of
+
+from ._common.hdf5 import has_members, lazy_tree, member, open_hdf5, read_tree
 
 _COLUMNS = ("observations", "actions", "rewards", "terminated")
 

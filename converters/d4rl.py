@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import Block
+from rlhub.core.episode import Block
+from rlhub.core.flat_rows import Rows, in_pieces, split_episodes
+from rlhub.core.format import Conversion, Format
+from rlhub.core.goal_flags import ends_of_goal_data
+from rlhub.core.source import Source
 from rlhub.errors import FormatError
-from rlhub.reading.goal_flags import ends_of_goal_data
-from rlhub.reading.hdf5 import has_members, lazy_tree, member, open_hdf5
-from rlhub.reading.rows import Rows, in_pieces, split_episodes
-from rlhub.source import Source
+
+from ._common.hdf5 import has_members, lazy_tree, member, open_hdf5
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
 _FIELDS = {

@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import INFO, Episode
+from rlhub.core.episode import INFO, Episode
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import Source, is_litter
+from rlhub.core.trees import Key, Leaves, dotted
 from rlhub.errors import FormatError
-from rlhub.reading.episode_files import files_ending, files_to_probe, in_number_order
-from rlhub.reading.npy import load_npy
-from rlhub.reading.time_steps import is_padding, shifted_episode, time_step_fields
-from rlhub.reading.zips import is_zip, open_zip, read_member, unzipping
-from rlhub.source import Source, is_litter
-from rlhub.trees import Key, Leaves, dotted
+
+from ._common.episode_files import files_ending, files_to_probe, in_number_order
+from ._common.npy import load_npy
+from ._common.time_steps import is_padding, shifted_episode, time_step_fields
+from ._common.zips import is_zip, open_zip, read_member, unzipping
 
 _Open = Callable[[str], zipfile.ZipFile]
 

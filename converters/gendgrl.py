@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from rlhub import spaces
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import Episode, as_flags, as_frames
+from rlhub.core import spaces
+from rlhub.core.episode import Episode, as_flags, as_frames
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import Source
+from rlhub.core.spec import procgen_environment
 from rlhub.errors import FormatError
-from rlhub.reading.archives import TAR_SUFFIXES, is_tar, members
-from rlhub.reading.npy import load_npy, load_npz
-from rlhub.reading.zips import ZIP_MAGIC
-from rlhub.source import Source
-from rlhub.spec import procgen_environment
+
+from ._common.archives import TAR_SUFFIXES, is_tar, members
+from ._common.npy import load_npy, load_npz
+from ._common.zips import ZIP_MAGIC
 
 _EPISODE_NAME = re.compile(r"(?:.*/)?\d{8}T\d{6}_\d+_\d+_(?P<level>\d+)_-?[\d.]+\.np[yz]")
 _FIELDS = ("observations", "actions", "rewards", "dones")

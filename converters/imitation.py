@@ -4,16 +4,16 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import INFO, Block, as_flags, check_rows, extra_leaves
+from rlhub.core.episode import INFO, Block, as_flags, check_rows, extra_leaves
+from rlhub.core.flat_rows import Rows
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import Source
+from rlhub.core.threads import read_ahead
+from rlhub.core.trees import Tree, nest
 from rlhub.errors import DamagedFileError, FormatError
-from rlhub.reading.npz import LazyMember, is_npz, lazy_npz
-from rlhub.reading.rows import Rows
-from rlhub.source import Source
-from rlhub.threads import read_ahead
-from rlhub.trees import Tree, nest
 
-from ._named_arrays import with_final_observations
+from ._common.named_arrays import with_final_observations
+from ._common.npz import LazyMember, is_npz, lazy_npz
 
 _REQUIRED = ("obs", "acts", "indices", "terminal")
 

@@ -8,17 +8,18 @@ from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import Any
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import ACTION, INFO, OBSERVATION, REWARD, TERMINATED, TRUNCATED, Episode
+from rlhub.core.episode import ACTION, INFO, OBSERVATION, REWARD, TERMINATED, TRUNCATED, Episode
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import Source, is_litter
+from rlhub.core.spec import Environment
+from rlhub.core.trees import flatten, nest
 from rlhub.errors import DamagedFileError, FormatError, UsageError
-from rlhub.reading.archives import members
-from rlhub.reading.episode_fields import kept, read_fields
-from rlhub.reading.episode_files import HDF5_SUFFIXES, files_ending, first_hdf5_fits, in_number_order
-from rlhub.reading.hdf5 import is_group, lazy_tree, member, open_hdf5
-from rlhub.reading.zips import is_zip, open_zip
-from rlhub.source import Source, is_litter
-from rlhub.spec import Environment
-from rlhub.trees import flatten, nest
+
+from ._common.archives import members
+from ._common.episode_fields import kept, read_fields
+from ._common.episode_files import HDF5_SUFFIXES, files_ending, first_hdf5_fits, in_number_order
+from ._common.hdf5 import is_group, lazy_tree, member, open_hdf5
+from ._common.zips import is_zip, open_zip
 
 _GROUP = re.compile(r"traj_(\d+)")
 _CORE = {"actions": ACTION, "rewards": REWARD, "terminated": TERMINATED, "truncated": TRUNCATED}

@@ -6,8 +6,7 @@ from contextlib import closing, suppress
 
 import numpy as np
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import (
+from rlhub.core.episode import (
     ACTION,
     FINAL_INFO,
     INFO,
@@ -18,14 +17,16 @@ from rlhub.episode import (
     as_flags,
     check_rows,
 )
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import Source
+from rlhub.core.threads import read_ahead
+from rlhub.core.trees import Array, Key, Leaves, as_leaf
 from rlhub.errors import FormatError, UsageError, unknown_choice
-from rlhub.reading.episode_fields import kept
-from rlhub.reading.episode_files import files_ending, files_to_probe
-from rlhub.reading.npz import LazyMember, lazy_npz
-from rlhub.reading.zips import is_zip
-from rlhub.source import Source
-from rlhub.threads import read_ahead
-from rlhub.trees import Array, Key, Leaves, as_leaf
+
+from ._common.episode_fields import kept
+from ._common.episode_files import files_ending, files_to_probe
+from ._common.npz import LazyMember, lazy_npz
+from ._common.zips import is_zip
 
 _CORE = {"observations": OBSERVATION, "actions": ACTION, "terminals": TRUNCATED}
 # Files with these are ordinary transitions, whose terminals are terminations.

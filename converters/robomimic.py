@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import ACTION, FINAL_INFO, INFO, OBSERVATION, REWARD, TERMINATED, Block, Episode, to_block
+from rlhub.core.episode import ACTION, FINAL_INFO, INFO, OBSERVATION, REWARD, TERMINATED, Block, Episode, to_block
+from rlhub.core.flat_rows import Rows, split_episodes
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import Source
+from rlhub.core.spec import Environment
+from rlhub.core.trees import Key, Leaves, flatten, nest
 from rlhub.errors import FormatError, UsageError, unknown_choice
-from rlhub.reading.episode_fields import kept, read_fields
-from rlhub.reading.episode_files import HDF5_SUFFIXES, files_ending, first_hdf5_fits, in_number_order
-from rlhub.reading.hdf5 import attributes, is_group, lazy_tree, member, open_hdf5, read_tree
-from rlhub.reading.rows import Rows, split_episodes
-from rlhub.source import Source
-from rlhub.spec import Environment
-from rlhub.trees import Key, Leaves, flatten, nest
+
+from ._common.episode_fields import kept, read_fields
+from ._common.episode_files import HDF5_SUFFIXES, files_ending, first_hdf5_fits, in_number_order
+from ._common.hdf5 import attributes, is_group, lazy_tree, member, open_hdf5, read_tree
 
 _NEXT: Key = ("next_obs",)
 _FACT: Key = ("fact",)

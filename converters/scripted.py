@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import Episode
+from rlhub.core.episode import Episode
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import Source
+from rlhub.core.trees import Array
 from rlhub.errors import UsageError
-from rlhub.source import Source
-from rlhub.trees import Array
 
 _RANDOM_SHARES = (0.1, 0.4, 0.7, 0.9, 1.0)
 

@@ -4,10 +4,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import Block
+from rlhub.core.episode import Block
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import Source
 from rlhub.errors import DamagedFileError, StoreError
-from rlhub.source import Source
 from rlhub.store.disk import link_or_copy
 from rlhub.store.manifest import JOURNAL, MANIFEST, read_manifest
 

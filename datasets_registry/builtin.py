@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rlhub import spaces
-from rlhub.spec import DatasetSpec, Environment, Family
+from rlhub.core import spaces
+from rlhub.core.spec import DatasetSpec, Environment, Family
 
 _EPISODES = 150
 

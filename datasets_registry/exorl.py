@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from rlhub import spaces
-from rlhub.spec import DatasetSpec, Family, Origin
+from rlhub.core import spaces
+from rlhub.core.spec import DatasetSpec, Family, Origin
 
 from ._shared import MIT_REPOSITORY
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rlhub import spaces
-from rlhub.spec import DatasetSpec, Family, Origin, procgen_environment
+from rlhub.core import spaces
+from rlhub.core.spec import DatasetSpec, Family, Origin, procgen_environment
 
 from .tables import read_table
 

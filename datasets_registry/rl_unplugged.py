@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rlhub import spaces
-from rlhub.spec import DatasetSpec, Environment, Family, Origin
+from rlhub.core import spaces
+from rlhub.core.spec import DatasetSpec, Environment, Family, Origin
 
 from . import dqn_replay
 from ._shared import NO_LICENCE

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rlhub import spaces
-from rlhub.spec import DatasetSpec, Environment, Family, Origin
+from rlhub.core import spaces
+from rlhub.core.spec import DatasetSpec, Environment, Family, Origin
 
 from ._shared import MIT_REPOSITORY, hub_url, listed_file
 from .tables import read_table

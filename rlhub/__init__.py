@@ -6,25 +6,25 @@ from typing import TYPE_CHECKING, Any
 from rlhub import errors
 from rlhub.dataset.dataset import Dataset, concat
 from rlhub.errors import RlhubError
-from rlhub.loading import load_dataset
-from rlhub.own_data import from_arrays, from_episodes
-from rlhub.registry import list_datasets
+from rlhub.loading.from_memory import from_arrays, from_episodes
+from rlhub.loading.load import load_dataset
+from rlhub.loading.registry import list_datasets
 
 if TYPE_CHECKING:
     from rlhub import algorithms, samplers, values
     from rlhub.checking.check import check
+    from rlhub.core.timers import Timers
     from rlhub.recording.wrappers import record
     from rlhub.replay.buffer import ReplayBuffer
     from rlhub.replay.online import OnlineBuffer
     from rlhub.reporting.report import report
     from rlhub.sharing.export import export
     from rlhub.sharing.push import push
-    from rlhub.timers import Timers
+    from rlhub.sweeps.sweep import sweep
     from rlhub.training.evaluation.evaluate import evaluate
     from rlhub.training.evaluation.fqe import fqe
     from rlhub.training.finetune import finetune
     from rlhub.training.saved_policy import load_policy
-    from rlhub.training.sweeps.sweep import sweep
     from rlhub.training.trainer import train
 
 __version__ = "0.1.0"
@@ -61,7 +61,7 @@ __all__ = [
 _LAZY = {
     "OnlineBuffer": "rlhub.replay.online",
     "ReplayBuffer": "rlhub.replay.buffer",
-    "Timers": "rlhub.timers",
+    "Timers": "rlhub.core.timers",
     "check": "rlhub.checking.check",
     "evaluate": "rlhub.training.evaluation.evaluate",
     "export": "rlhub.sharing.export",
@@ -71,7 +71,7 @@ _LAZY = {
     "push": "rlhub.sharing.push",
     "record": "rlhub.recording.wrappers",
     "report": "rlhub.reporting.report",
-    "sweep": "rlhub.training.sweeps.sweep",
+    "sweep": "rlhub.sweeps.sweep",
     "train": "rlhub.training.trainer",
 }
 

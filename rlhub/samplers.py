@@ -14,8 +14,8 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from rlhub.core.trees import KeyLike
 from rlhub.errors import UsageError, check_count, check_fraction
-from rlhub.trees import KeyLike
 
 if TYPE_CHECKING:
     from rlhub.dataset.dataset import Dataset

@@ -12,15 +12,17 @@ import fuzz_hdf5
 import numpy as np
 import pyarrow
 from pyarrow import feather
+from rlhub.converters._common import archives, npy, pickles, tf_example
+from rlhub.converters._common.arrow import read_table
+from rlhub.converters.table import cells
 
 import rlhub
-from rlhub import loading, request
-from rlhub.cache import size_of
-from rlhub.converting import fill
-from rlhub.pins import read_lock
-from rlhub.reading import archives, npy, pickles, table_cells, tf_example
-from rlhub.reading.arrow_arrays import read_table
-from rlhub.source import LocalSource
+from rlhub.core.source import LocalSource
+from rlhub.loading import request
+from rlhub.loading.convert import fill
+from rlhub.loading.load import convert
+from rlhub.loading.lockfile import read_lock
+from rlhub.store.cache import size_of
 
 ROOT = Path(__file__).parents[1]
 WORK = ROOT / "benchmarks" / "work" / "fuzz"
@@ -81,7 +83,7 @@ def format_target(name: str, scratch: Path) -> Target:
     slots.sort(key=lambda slot: hashlib.sha256(str(slot[1].relative_to(scratch)).encode()).digest())
 
     def read(source: Path) -> None:
-        loading.convert(request.resolve(source, options[source]), scratch / "store", overwrite=True).to_numpy()
+        convert(request.resolve(source, options[source]), scratch / "store", overwrite=True).to_numpy()
 
     return changed_files(slots[:256], read)
 
@@ -109,8 +111,8 @@ def inner_target(name: str, scratch: Path) -> Target:
         case "cells":
             texts = [b"1,5\n2", b"[[1. 2.] [3 nan]]\n[[1, 2], [3, 4]]", b"TRUE\n\nfalse"]
             texts += [b"array([1e3], dtype=float32)"]
-            notation = partial(table_cells.Notation, None)
-            return lambda data: table_cells.parsed(data.decode(errors="replace").split("\n"), notation()), texts
+            notation = partial(cells.Notation, None)
+            return lambda data: cells.parsed(data.decode(errors="replace").split("\n"), notation()), texts
         case "arrow":
             table = pyarrow.table({"x": np.arange(9), "task": pyarrow.array(["a", "b", None] * 3).dictionary_encode()})
             feather.write_feather(table, file := scratch / "a.arrow", "zstd", chunksize=5)

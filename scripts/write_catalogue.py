@@ -5,8 +5,8 @@ import textwrap
 from pathlib import Path
 
 import rlhub
-from rlhub.spec import DatasetSpec
-from rlhub.wording import format_bytes
+from rlhub.core.spec import DatasetSpec
+from rlhub.core.wording import format_bytes
 
 PATH = Path(__file__).parents[1] / "docs" / "catalogue.md"
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import gymnasium
 
 import rlhub
-from rlhub.pins import Pin, write_lock
+from rlhub.loading.lockfile import Pin, write_lock
 from rlhub.store.manifest import FORMAT_VERSION
 
 TESTS = Path(__file__).parents[1] / "tests"

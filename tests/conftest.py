@@ -97,7 +97,7 @@ def samples():
 
 @pytest.fixture
 def procgen():
-    from rlhub.procgen import make_pool
+    from rlhub.dataset.procgen import make_pool
 
     try:
         make_pool("BigfishEasy-v0", {}, size=1, seed=0)
@@ -111,4 +111,4 @@ def fuzz_seeds(monkeypatch):
     if folder := os.environ.get("RLHUB_FUZZ_SEEDS"):
         from scripts.fuzz_targets import keeping_seeds
 
-        monkeypatch.setattr("rlhub.loading.fill", keeping_seeds(Path(folder), but_not=SAMPLES))
+        monkeypatch.setattr("rlhub.loading.load.fill", keeping_seeds(Path(folder), but_not=SAMPLES))

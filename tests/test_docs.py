@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import rlhub
-from rlhub import converting, registry
-from rlhub.options import checked_options
-from rlhub.request import resolve
+from rlhub.loading import convert, registry
+from rlhub.loading.options import checked_options
+from rlhub.loading.request import resolve
 from scripts.write_catalogue import PATH, catalogue
 
 from support.hub import Hub
@@ -31,7 +31,7 @@ def only_check(source, *, revision=None, **options):
     options = checked_options(**options)
     if registry.listed_spec(source):
         request = resolve(source, options, revision)
-        converting.check_options(registry.find_format(request.spec.format), request)
+        convert.check_options(registry.find_format(request.spec.format), request)
     else:
         assert re.search(r"[./]", source), f"{source} is neither an id nor a path"
         assert set(options.get("format_options", ())) <= {

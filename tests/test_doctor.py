@@ -24,7 +24,7 @@ def test_with_a_broken_torch_the_commands_run_and_doctor_names_the_clash(tmp_pat
 
 
 def test_doctor_reports_the_cache_and_probes_only_on_request(cli, mirror, cache, monkeypatch):
-    monkeypatch.setattr("rlhub.installation._COMPILED", {})
+    monkeypatch.setattr("rlhub.cli.installation._COMPILED", {})
     mirror.add(BIGFISH, b"archive")
     facts = json.loads(cli("doctor", "--json").stdout)
     assert (facts["cache"]["path"], facts["problems"], mirror.seen) == (str(cache), [], [])

@@ -16,12 +16,12 @@ from rlhub import algorithms
 from rlhub.checking.finding import Finding
 from rlhub.cli import main
 from rlhub.store.manifest import FORMAT_VERSION
+from rlhub.sweeps.result import Sweep
 from rlhub.training.config import Schedule, names_of
 from rlhub.training.evaluation.evaluate import Evaluation
 from rlhub.training.policy import Policy
 from rlhub.training.registry import built_in
 from rlhub.training.result import Run
-from rlhub.training.sweeps.result import Sweep
 
 from support.released import FRAMES, LOCKED, OBSERVATIONS, RUN_SETTINGS, episodes, mirror_file
 from support.stored import assert_same_data, assert_steps

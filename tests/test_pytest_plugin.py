@@ -3,7 +3,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
 import rlhub
-from rlhub.dataset.facts import field_rows
+from rlhub.dataset.summary import field_rows
 from rlhub.errors import UsageError
 
 from support.procgen import BIGFISH, procgen_archive, procgen_episode

@@ -5,7 +5,7 @@ import rlhub
 
 def test_timers_add_up_without_counting_twice(monkeypatch):
     clock = iter(range(100))
-    monkeypatch.setattr("rlhub.timers.time.perf_counter", lambda: next(clock))
+    monkeypatch.setattr("rlhub.core.timers.time.perf_counter", lambda: next(clock))
     timers = rlhub.Timers()
     with timers("outer"), timers("inner"):
         pass

@@ -14,7 +14,7 @@ from pathlib import Path
 import rlhub
 from benchmarks import formats
 from benchmarks.harness import WORK, seconds
-from rlhub.cache import size_of
+from rlhub.store.cache import size_of
 
 ROUNDS = 5
 LINE = "{:34}{:>10}{:>10}{:>10}{:>10}{:>16}{:>8}"

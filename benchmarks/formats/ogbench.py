@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.formats import Case
-from rlhub.trees import Array
+from rlhub.core.trees import Array
 
 _RNG = np.random.default_rng(0)
 

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from benchmarks.formats import Case
-from rlhub.trees import Array
+from rlhub.core.trees import Array
 
 _WIDTHS = {"object": 14, "eef_pos": 3, "eef_quat": 4, "gripper_qpos": 2, "joint_pos": 7, "joint_vel": 7}
 _RNG = np.random.default_rng(0)

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from benchmarks.formats import Case
-from rlhub.trees import Array
+from rlhub.core.trees import Array
 
 _RNG = np.random.default_rng(0)
 

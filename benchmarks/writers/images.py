@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from rlhub.trees import Array
+from rlhub.core.trees import Array
 
 
 def moving_square(frames: int, side: int, seed: int) -> Array:

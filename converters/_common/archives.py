@@ -5,11 +5,12 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import IO, cast
 
+from rlhub.core.source import CHUNK_BYTES, Source, is_litter
+from rlhub.core.threads import read_ahead
 from rlhub.errors import damaged
-from rlhub.reading.streams import ChunkReader, Chunks, decompressed, decompressed_head
-from rlhub.reading.zips import is_zip, open_zip, read_member, unzipping
-from rlhub.source import CHUNK_BYTES, Source, is_litter
-from rlhub.threads import read_ahead
+
+from .decompress import ChunkReader, Chunks, decompressed, decompressed_head
+from .zips import is_zip, open_zip, read_member, unzipping
 
 Members = Generator[tuple[str, bytes], None, None]
 Wanted = Callable[[str], bool]

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.source import Source
+from rlhub.core.trees import Array
 from rlhub.errors import FormatError, damaged, import_extra
-from rlhub.reading.arrow_limits import check_arrow_file, check_arrow_table, check_parquet
-from rlhub.source import Source
-from rlhub.trees import Array
+
+from .arrow_limits import check_arrow_file, check_arrow_table, check_parquet
 
 
 def _pyarrow(module: str = "pyarrow") -> Any:

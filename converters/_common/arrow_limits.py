@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.limits import ARRAY, check_expansion, is_too_large
+from rlhub.core.trees import Array
 from rlhub.errors import damaged
-from rlhub.limits import ARRAY, check_expansion, is_too_large
-from rlhub.trees import Array
 
 _BLOCK = np.dtype([("offset", "<i8"), ("metadata", "<i4"), ("padding", "<i4"), ("body", "<i8")])
 _BUFFER = np.dtype([("offset", "<i8"), ("length", "<i8")])

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.trees import Array
+from rlhub.core.format import Conversion
+from rlhub.core.trees import Array
 
 STEP_LIMIT = 27_000
 

@@ -10,9 +10,9 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from typing import Any
 
+from rlhub.core.limits import PIECE, check_expansion
+from rlhub.core.source import CHUNK_BYTES
 from rlhub.errors import DamagedFileError
-from rlhub.limits import PIECE, check_expansion
-from rlhub.source import CHUNK_BYTES
 
 Chunks = Generator[bytes, None, None]
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from rlhub.conversion import Conversion
-from rlhub.episode import INFO, OBSERVATION
+from rlhub.core.episode import INFO, OBSERVATION
+from rlhub.core.format import Conversion
+from rlhub.core.trees import Key, Leaves, covers, dotted, flatten
 from rlhub.errors import DamagedFileError, FormatError, UsageError, did_you_mean
-from rlhub.trees import Key, Leaves, covers, dotted, flatten
 
 T = TypeVar("T")
 

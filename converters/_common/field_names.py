@@ -11,10 +11,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
 
-from rlhub.episode import TERMINATED, TRUNCATED, as_flags
+from rlhub.core.episode import TERMINATED, TRUNCATED, as_flags
+from rlhub.core.trees import Array
+from rlhub.core.wording import listed
 from rlhub.errors import FormatError, UsageError, did_you_mean, unknown_choice
-from rlhub.trees import Array
-from rlhub.wording import listed
 
 Fields: TypeAlias = dict[str, list[str]]
 """For each field that was found, its names in order. Observations, actions and the episode may have several."""

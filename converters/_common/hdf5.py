@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.limits import ARRAY, check_expansion, check_nesting
+from rlhub.core.source import Source
+from rlhub.core.trees import Array
 from rlhub.errors import DamagedFileError, FormatError
-from rlhub.limits import ARRAY, check_expansion, check_nesting
-from rlhub.source import Source
-from rlhub.trees import Array
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 

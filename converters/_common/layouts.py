@@ -1,11 +1,11 @@
 """Datasets that are folders: finding one inside a source, and its JSON files."""
 
-import json
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from rlhub.errors import DamagedFileError, FormatError
-from rlhub.source import Source
+from rlhub.core.metadata import parse_json
+from rlhub.core.source import Source
+from rlhub.errors import FormatError
 
 
 def roots_in(names: Collection[str], markers: Sequence[str]) -> list[str]:
@@ -31,17 +31,6 @@ def only_root(source: Source, found: Sequence[str], kind: str, usual: str = "") 
         listed = ", ".join(prefix.removesuffix(usual).rstrip("/") for prefix in found[:5])
         raise FormatError(f"{source.name} holds {len(found)} {kind} datasets ({listed}). Give the folder of one.")
     return found[0] if found else usual
-
-
-def parse_json(text: str | bytes, label: str) -> dict[str, Any]:
-    """A JSON object, which all metadata is."""
-    try:
-        content = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise DamagedFileError(f"{label} is cut short, or not valid JSON ({error}). Get a fresh copy of it.") from error
-    if not isinstance(content, dict):
-        raise FormatError(f"{label} should hold a JSON object. Check that it is the right file.")
-    return content
 
 
 def read_json(source: Source, name: str) -> dict[str, Any]:

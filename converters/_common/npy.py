@@ -11,11 +11,12 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy_format
 
+from rlhub.core.limits import check_expansion
+from rlhub.core.trees import Array
 from rlhub.errors import DamagedFileError
-from rlhub.limits import check_expansion
-from rlhub.reading.pickles import load_pickle
-from rlhub.reading.zips import ZIP_ERRORS, read_member
-from rlhub.trees import Array
+
+from .pickles import load_pickle
+from .zips import ZIP_ERRORS, read_member
 
 NPY_MAGIC = b"\x93NUMPY"
 Header = tuple[tuple[int, ...], bool, np.dtype[Any]]

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.limits import check_expansion
+from rlhub.core.source import Source, is_litter
+from rlhub.core.trees import Array
 from rlhub.errors import DamagedFileError, damaged
-from rlhub.limits import check_expansion
-from rlhub.reading.npy import load_npy, read_header
-from rlhub.reading.zips import is_zip, open_member, open_zip, read_member, unzipping
-from rlhub.source import Source, is_litter
-from rlhub.trees import Array
+
+from .npy import load_npy, read_header
+from .zips import is_zip, open_member, open_zip, read_member, unzipping
 
 
 @contextmanager

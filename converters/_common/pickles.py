@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.limits import check_expansion
 from rlhub.errors import DamagedFileError, FormatError
-from rlhub.limits import check_expansion
-from rlhub.reading.pickle_opcodes import checked_program
+
+from .pickle_opcodes import checked_program
 
 _PLAIN_DTYPE = re.compile(r"[<>|=]?[biufcSUO]\d*")
 

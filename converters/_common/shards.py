@@ -3,9 +3,9 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 
-from rlhub.conversion import Conversion
+from rlhub.core.format import Conversion
+from rlhub.core.source import Source
 from rlhub.errors import UsageError
-from rlhub.source import Source
 
 _RANGE = re.compile(r"\s*(\d+)(?:-(\d+))?\s*")
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import numpy as np
 
+from rlhub.core.trees import Array
 from rlhub.errors import FormatError
-from rlhub.trees import Array
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}

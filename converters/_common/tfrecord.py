@@ -6,10 +6,11 @@ from collections.abc import Generator
 from contextlib import closing
 from typing import NamedTuple
 
+from rlhub.core.threads import read_ahead
 from rlhub.errors import DamagedFileError
-from rlhub.reading.streams import ChunkReader, Chunks, decompressed, decompressed_head
-from rlhub.reading.tf_example import Example, first_key
-from rlhub.threads import read_ahead
+
+from .decompress import ChunkReader, Chunks, decompressed, decompressed_head
+from .tf_example import Example, first_key
 
 _HEADER = struct.Struct("<QI")
 _CHECKSUM_BYTES = 4

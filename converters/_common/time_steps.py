@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.episode import ACTION, INFO, OBSERVATION, REWARD, TERMINATED, Episode, as_flags, check_rows, row_leaves
+from rlhub.core.episode import ACTION, INFO, OBSERVATION, REWARD, TERMINATED, Episode, as_flags, check_rows, row_leaves
+from rlhub.core.format import Conversion
+from rlhub.core.trees import Array, Key, Leaves, nest
 from rlhub.errors import FormatError
-from rlhub.reading.episode_fields import kept, observations_and_infos
-from rlhub.trees import Array, Key, Leaves, nest
+
+from .episode_fields import kept, observations_and_infos
 
 _DISCOUNT: Key = ("discount",)
 _IS_FIRST: Key = ("is_first",)

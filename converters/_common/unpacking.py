@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
-from rlhub.limits import check_expansion
+from rlhub.core.limits import check_expansion
 
 _STEP_BYTES = 8 << 20
 

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from rlhub.core.limits import check_expansion
+from rlhub.core.source import Source
 from rlhub.errors import LimitError, RlhubError, damaged
-from rlhub.limits import check_expansion
-from rlhub.source import Source
 
 ZIP_MAGIC = b"PK\x03\x04"
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)

@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import Episode, as_flags
+from rlhub.core.episode import Episode, as_flags
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import LocalSource, Source
+from rlhub.core.threads import read_ahead
+from rlhub.core.trees import Array
 from rlhub.errors import FormatError
-from rlhub.reading.streams import ChunkReader
-from rlhub.source import LocalSource, Source
-from rlhub.threads import read_ahead
-from rlhub.trees import Array
 
-from ._atari import atari_endings
-from ._dopamine_ring import STORE, Checkpoint, Dump, dumps
-from ._shards import chosen_numbers
+from .._common.atari import atari_endings
+from .._common.decompress import ChunkReader
+from .._common.shards import chosen_numbers
+from .ring import STORE, Checkpoint, Dump, dumps
 
 _FILE = re.compile(r"(?P<folder>.*/|)(?P<part>[^/]+)_ckpt\.(?P<number>\d+)\.gz")
 _ATARI_FRAME = (84, 84)

@@ -8,13 +8,14 @@ from typing import IO, Any, cast
 
 import numpy as np
 
-from rlhub.conversion import Conversion
+from rlhub.core.format import Conversion
+from rlhub.core.source import Source
+from rlhub.core.trees import Array
 from rlhub.errors import DamagedFileError, FormatError
-from rlhub.reading.npy import load_npy, read_header
-from rlhub.reading.pickles import load_pickle
-from rlhub.reading.streams import ChunkReader, Chunks
-from rlhub.source import Source
-from rlhub.trees import Array
+
+from .._common.decompress import ChunkReader, Chunks
+from .._common.npy import load_npy, read_header
+from .._common.pickles import load_pickle
 
 STORE = "$store$_"
 CORE_COLUMNS = ("action", "reward", "terminal")

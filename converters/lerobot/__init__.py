@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import INFO, TERMINATED, TRUNCATED, Episode, as_flags
+from rlhub.core.episode import INFO, TERMINATED, TRUNCATED, Episode, as_flags
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import Source
+from rlhub.core.threads import read_ahead
+from rlhub.core.trees import Array, Key, dotted, nest
 from rlhub.errors import FormatError, unknown_choice
-from rlhub.reading.layouts import only_root, roots
-from rlhub.source import Source
-from rlhub.threads import read_ahead
-from rlhub.trees import Array, Key, dotted, nest
 
-from ._lerobot_fields import TASK, field_keys
-from ._lerobot_files import Camera, RowFiles, column, image_files
-from ._lerobot_meta import INFO_FILE, Entry, Meta
+from .._common.layouts import only_root, roots
+from .fields import TASK, field_keys
+from .files import Camera, RowFiles, column, image_files
+from .meta import INFO_FILE, Entry, Meta
 
 # These place a row, and are read whatever `keys=` says.
 _ROW_COLUMNS = ("episode_index", "frame_index", "timestamp", "task_index")

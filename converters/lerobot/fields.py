@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from rlhub.conversion import Conversion
-from rlhub.episode import ACTION, INFO, OBSERVATION, REWARD, TERMINATED, TRUNCATED
-from rlhub.trees import Key
+from rlhub.core.episode import ACTION, INFO, OBSERVATION, REWARD, TERMINATED, TRUNCATED
+from rlhub.core.format import Conversion
+from rlhub.core.trees import Key
 
 TASK: Key = (*INFO, "task")
 # The first name that a dataset has is taken. The later ones are RLDS's, which ports keep.

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion
+from rlhub.core.format import Conversion
+from rlhub.core.images import encoded_images
+from rlhub.core.trees import Array
 from rlhub.errors import FormatError
-from rlhub.reading.arrow_arrays import is_struct, plain, read_table, to_numpy
-from rlhub.reading.images import encoded_images
-from rlhub.reading.video import Video
-from rlhub.trees import Array
 
-from ._lerobot_meta import Clip, Entry, Meta, Shard
+from .._common.arrow import is_struct, plain, read_table, to_numpy
+from .meta import Clip, Entry, Meta, Shard
+from .video import Video
 
 
 def column(table: Any, name: str) -> Array:

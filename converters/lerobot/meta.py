@@ -6,11 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from rlhub.conversion import Conversion
+from rlhub.core.format import Conversion
+from rlhub.core.metadata import parse_json
+from rlhub.core.source import Source, check_name
 from rlhub.errors import DownloadError, FormatError, unknown_choice
-from rlhub.reading.arrow_arrays import read_table
-from rlhub.reading.layouts import parse_json, read_json
-from rlhub.source import Source, check_name
+
+from .._common.arrow import read_table
+from .._common.layouts import read_json
 
 INFO_FILE = "meta/info.json"
 _EPISODE_TABLE = "meta/episodes/chunk-{:03d}/file-{:03d}.parquet"

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.limits import VIDEO, check_expansion
+from rlhub.core.threads import cores, in_runs
+from rlhub.core.trees import Array
 from rlhub.errors import DamagedFileError, FormatError, import_extra
-from rlhub.limits import VIDEO, check_expansion
-from rlhub.threads import cores, in_runs
-from rlhub.trees import Array
 
 # Playlists and lists of files, which FFmpeg would also open, can name any other file or host.
 _CONTAINERS = {"format_whitelist": "mov,matroska", "protocol_whitelist": "file"}

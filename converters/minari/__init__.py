@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import Episode
+from rlhub.core.episode import Episode
+from rlhub.core.format import Conversion, Format
+from rlhub.core.metadata import parse_json
+from rlhub.core.source import Source
 from rlhub.errors import FormatError
-from rlhub.reading.hdf5 import has_members
-from rlhub.reading.layouts import only_root, parse_json, read_json, roots
-from rlhub.source import Source
 
-from ._minari_arrow import read_arrow
-from ._minari_hdf5 import read_hdf5
+from .._common.hdf5 import has_members
+from .._common.layouts import only_root, read_json, roots
+from .arrow import read_arrow
+from .hdf5 import read_hdf5
 
 _HDF5 = "main_data.hdf5"
 _METADATA = "metadata.json"

@@ -6,17 +6,17 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from rlhub import spaces
-from rlhub.conversion import Conversion
-from rlhub.episode import INFO, OBSERVATION, Episode
+from rlhub.core import spaces
+from rlhub.core.episode import INFO, OBSERVATION, Episode
+from rlhub.core.format import Conversion
+from rlhub.core.source import Source
+from rlhub.core.trees import Array, Key, dotted
 from rlhub.errors import FormatError
-from rlhub.reading.arrow_arrays import is_struct, plain, read_table, to_numpy
-from rlhub.reading.layouts import read_json
-from rlhub.source import Source
-from rlhub.trees import Array, Key, dotted
 
-from ._minari_episode import FIELDS, JPEG_START, Readers, episode, jpeg_frames
-from ._minari_metadata import Spaces, describe
+from .._common.arrow import is_struct, plain, read_table, to_numpy
+from .._common.layouts import read_json
+from .episode import FIELDS, JPEG_START, Readers, episode, jpeg_frames
+from .metadata import Spaces, describe
 
 
 def read_arrow(source: Source, folder: str, metadata: dict[str, Any], conversion: Conversion) -> Iterator[Episode]:

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rlhub.conversion import Conversion
-from rlhub.episode import ACTION, INFO, OBSERVATION, REWARD, TERMINATED, TRUNCATED, Episode
+from rlhub.core.episode import ACTION, INFO, OBSERVATION, REWARD, TERMINATED, TRUNCATED, Episode
+from rlhub.core.format import Conversion
+from rlhub.core.images import encoded_images
+from rlhub.core.trees import Array, Key, dotted, nest
 from rlhub.errors import FormatError
-from rlhub.reading.images import encoded_images
-from rlhub.trees import Array, Key, dotted, nest
 
 FIELDS = {
     "observations": OBSERVATION,

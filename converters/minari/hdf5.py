@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from rlhub import spaces
-from rlhub.conversion import Conversion
-from rlhub.episode import INFO, Episode
+from rlhub.core import spaces
+from rlhub.core.episode import INFO, Episode
+from rlhub.core.format import Conversion
+from rlhub.core.source import Source
+from rlhub.core.trees import Array, Key, nest
 from rlhub.errors import FormatError
-from rlhub.reading.hdf5 import LazyArray, attributes, lazy_tree, member, open_hdf5
-from rlhub.source import Source
-from rlhub.trees import Array, Key, nest
 
-from ._minari_episode import FIELDS, JPEG_START, Readers, episode, jpeg_frames
-from ._minari_metadata import Spaces, describe
+from .._common.hdf5 import LazyArray, attributes, lazy_tree, member, open_hdf5
+from .episode import FIELDS, JPEG_START, Readers, episode, jpeg_frames
+from .metadata import Spaces, describe
 
 
 def read_hdf5(source: Source, name: str, metadata: dict[str, Any], conversion: Conversion) -> Iterator[Episode]:

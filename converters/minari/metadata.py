@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from rlhub import spaces
-from rlhub.conversion import Conversion
-from rlhub.episode import ACTION, OBSERVATION
-from rlhub.reading.layouts import parse_json
-from rlhub.spaces import Space
-from rlhub.spec import PASSIVE_WRAPPERS, Environment
-from rlhub.trees import Key
+from rlhub.core import spaces
+from rlhub.core.episode import ACTION, OBSERVATION
+from rlhub.core.format import Conversion
+from rlhub.core.metadata import parse_json
+from rlhub.core.spaces import Space
+from rlhub.core.spec import PASSIVE_WRAPPERS, Environment
+from rlhub.core.trees import Key
 
 Spaces = dict[Key, Space]
 """The space of each leaf of the observation and the action."""

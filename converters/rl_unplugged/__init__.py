@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import Episode
+from rlhub.core.episode import Episode
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import Source
 from rlhub.errors import FormatError, UsageError, unknown_choice
-from rlhub.reading.tfrecord import leading_key, records
-from rlhub.source import Source
 
-from ._rl_unplugged_layouts import episode_of
-from ._shards import chosen_numbers, fetched_ahead
+from .._common.shards import chosen_numbers, fetched_ahead
+from .._common.tfrecord import leading_key, records
+from .layouts import episode_of
 
 _SHARD = re.compile(r"(?P<prefix>.+)-(?P<number>\d{5})-of-(?P<count>\d{5})")
 _EMPTY_SHARD_BYTES = 64

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.episode import OBSERVATION, Episode
+from rlhub.core.episode import OBSERVATION, Episode
+from rlhub.core.format import Conversion
+from rlhub.core.images import decode_images, encoded_images
+from rlhub.core.trees import Array, nest
 from rlhub.errors import FormatError
-from rlhub.reading.images import decode_images, encoded_images
-from rlhub.reading.tf_example import Example
-from rlhub.trees import Array, nest
 
-from ._atari import atari_endings
+from .._common.atari import atari_endings
+from .._common.tf_example import Example
 
 _FIRST, _MIDDLE = 0, 1
 _CAMERA = (64, 64, 3)

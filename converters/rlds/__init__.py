@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import Episode
+from rlhub.core.episode import Episode
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import Source
 from rlhub.errors import DamagedFileError
-from rlhub.reading.tfrecord import leading_key, records
-from rlhub.source import Source
 
-from ._rlds_last_row import choose_last_row, is_final_observation
-from ._rlds_reader import Reader
-from ._shards import fetched_ahead
-from ._tfds_features import leaves_of
-from ._tfds_folder import FEATURES, open_split, version_folders
+from .._common.shards import fetched_ahead
+from .._common.tfrecord import leading_key, records
+from .features import leaves_of
+from .folder import FEATURES, open_split, version_folders
+from .last_row import choose_last_row, is_final_observation
+from .reader import Reader
 
 
 def _detect(source: Source) -> bool:

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from rlhub.limits import check_nesting
-from rlhub.trees import Key
+from rlhub.core.limits import check_nesting
+from rlhub.core.trees import Key
 
 _KINDS_OF_CLASSES = {"Dataset": "sequence", "Scalar": "tensor"}
 _DOCUMENTATION = ("pythonClassName", "description", "valueRange")

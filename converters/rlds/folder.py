@@ -3,10 +3,12 @@
 import re
 from typing import Any, NamedTuple
 
-from rlhub.conversion import Conversion
+from rlhub.core.format import Conversion
+from rlhub.core.metadata import parse_json
+from rlhub.core.source import Source
 from rlhub.errors import FormatError, UsageError, unknown_choice
-from rlhub.reading.layouts import parse_json, read_json
-from rlhub.source import Source
+
+from .._common.layouts import read_json
 
 FEATURES = "features.json"
 _INFO = "dataset_info.json"

@@ -3,15 +3,15 @@
 import itertools
 from contextlib import closing, suppress
 
-from rlhub.conversion import Conversion
-from rlhub.episode import REWARD
+from rlhub.core.episode import REWARD
+from rlhub.core.format import Conversion
+from rlhub.core.source import Source
+from rlhub.core.trees import Array, Leaves
 from rlhub.errors import FormatError, unknown_choice
-from rlhub.reading.tfrecord import records
-from rlhub.source import Source
-from rlhub.trees import Array, Leaves
 
-from ._rlds_reader import FLAGS, IS_LAST, Reader
-from ._tfds_folder import Prepared
+from .._common.tfrecord import records
+from .folder import Prepared
+from .reader import FLAGS, IS_LAST, Reader
 
 _PROBED_EPISODES = 16
 _LAST_ROWS = {

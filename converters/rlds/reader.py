@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.episode import ACTION, INFO, OBSERVATION, REWARD, Episode, as_flags
+from rlhub.core.episode import ACTION, INFO, OBSERVATION, REWARD, Episode, as_flags
+from rlhub.core.format import Conversion
+from rlhub.core.trees import Key, Leaves, dotted, nest
 from rlhub.errors import FormatError
-from rlhub.reading.episode_fields import kept
-from rlhub.reading.tf_example import Example
-from rlhub.trees import Key, Leaves, dotted, nest
 
-from ._tfds_features import Feature
-from ._tfds_folder import FEATURES
-from ._tfds_values import UnstorableError, read_values
+from .._common.episode_fields import kept
+from .._common.tf_example import Example
+from .features import Feature
+from .folder import FEATURES
+from .values import UnstorableError, read_values
 
 _IS_FIRST, IS_LAST, _IS_TERMINAL = FLAGS = (("is_first",), ("is_last",), ("is_terminal",))
 _DISCOUNT: Key = (*INFO, "discount")

@@ -6,13 +6,13 @@ import zlib
 
 import numpy as np
 
+from rlhub.core.images import decode_images, encoded_images
+from rlhub.core.trees import Array, cast_exactly
 from rlhub.errors import DamagedFileError, FormatError, import_extra
-from rlhub.reading.images import decode_images, encoded_images
-from rlhub.reading.tf_example import Example
-from rlhub.reading.unpacking import inflated
-from rlhub.trees import Array, cast_exactly
 
-from ._tfds_features import Feature
+from .._common.tf_example import Example
+from .._common.unpacking import inflated
+from .features import Feature
 
 Shape = tuple[int, ...]
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import INFO, Block, as_flags, check_rows, row_leaves, take
+from rlhub.core.episode import INFO, Block, as_flags, check_rows, row_leaves, take
+from rlhub.core.flat_rows import Rows, split_episodes
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import Source
+from rlhub.core.threads import read_ahead
+from rlhub.core.trees import Key, Leaves, as_leaf, dotted, flatten, nest
 from rlhub.errors import DamagedFileError, FormatError, UsageError, import_extra, unknown_choice
-from rlhub.reading.pickles import load_pickle
-from rlhub.reading.rows import Rows, split_episodes
-from rlhub.source import Source
-from rlhub.threads import read_ahead
-from rlhub.trees import Key, Leaves, as_leaf, dotted, flatten, nest
 
-from ._rllib_episodes import EPISODE, TIMEOUTS, in_episode_order
-from ._rllib_files import PACKED, Record, holds_records, records
+from .._common.pickles import load_pickle
+from .episodes import EPISODE, TIMEOUTS, in_episode_order
+from .files import PACKED, Record, holds_records, records
 
 _FIELDS = {
     "obs": "observations",

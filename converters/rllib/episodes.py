@@ -4,9 +4,9 @@ from collections.abc import Generator, Iterable
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.episode import take
-from rlhub.trees import Array, Key, Leaves, dotted
+from rlhub.core.episode import take
+from rlhub.core.format import Conversion
+from rlhub.core.trees import Array, Key, Leaves, dotted
 
 EPISODE: Key = ("facts", "eps_id")
 AGENTS: tuple[Key, ...] = (("infos", "agent_index"), ("infos", "agent_id"))

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any
 
-from rlhub.conversion import Conversion
+from rlhub.core.format import Conversion
+from rlhub.core.source import CHUNK_BYTES, HEAD_BYTES, Source, is_litter
 from rlhub.errors import DamagedFileError, FormatError, damaged
-from rlhub.reading.episode_files import in_part_order
-from rlhub.reading.ray_parquet import PARQUET_MAGIC, column_names, read_columns, rows_of
-from rlhub.reading.streams import ChunkReader, Chunks, decompressed_head
-from rlhub.reading.zips import ZIP_ERRORS, ZIP_MAGIC, is_zip, open_member, read_member
-from rlhub.source import CHUNK_BYTES, HEAD_BYTES, Source, is_litter
+
+from .._common.decompress import ChunkReader, Chunks, decompressed_head
+from .._common.episode_files import in_part_order
+from .._common.zips import ZIP_ERRORS, ZIP_MAGIC, is_zip, open_member, read_member
+from .ray_parquet import PARQUET_MAGIC, column_names, read_columns, rows_of
 
 Record = dict[str, Any]
 """A batch: columns with a row for each step, or `policy_batches` that hold such columns."""

@@ -14,9 +14,10 @@ from typing import IO, Any
 import numpy as np
 
 from rlhub.errors import FormatError, damaged, import_extra
-from rlhub.reading.arrow_arrays import is_list, is_number, is_struct, list_items, regrouped
-from rlhub.reading.arrow_limits import check_parquet
-from rlhub.reading.pickles import load_pickle
+
+from .._common.arrow import is_list, is_number, is_struct, list_items, regrouped
+from .._common.arrow_limits import check_parquet
+from .._common.pickles import load_pickle
 
 PARQUET_MAGIC = b"PAR1"
 

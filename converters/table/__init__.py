@@ -2,22 +2,22 @@
 
 from collections.abc import Iterator
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import Block
-from rlhub.source import Source
+from rlhub.core.episode import Block
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import Source
 
 # The readers are imported late, since every load imports this module and few read a table.
 
 
 def _detect(source: Source) -> bool:
-    from ._table_files import holds_table
+    from .files import holds_table
 
     return holds_table(source)
 
 
 def _read(source: Source, conversion: Conversion) -> Iterator[Block]:
-    from ._table_blocks import blocks
-    from ._table_files import read_table
+    from .episodes import blocks
+    from .files import read_table
 
     return blocks(read_table(source, conversion), source.name, conversion)
 

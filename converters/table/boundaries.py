@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from rlhub.conversion import Conversion
+from rlhub.core.flat_rows import Rows
+from rlhub.core.format import Conversion
+from rlhub.core.goal_flags import ends_of_goal_data
+from rlhub.core.trees import Array
 from rlhub.errors import FormatError
-from rlhub.reading.goal_flags import ends_of_goal_data
-from rlhub.reading.rows import Rows
-from rlhub.trees import Array
 
-from ._table_fields import ENDINGS, Field, Transitions
-from ._table_order import Order, ordered
+from .fields import ENDINGS, Field, Transitions
+from .order import Order, ordered
 
 
 def find_episodes(data: Transitions, conversion: Conversion) -> tuple[Array, Array]:

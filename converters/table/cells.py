@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.trees import Array
+from rlhub.core.trees import Array
 
 NO_VALUE = frozenset(
     {"", "NA", "N/A", "n/a", "na", "<NA>", "None", "none", "null", "NULL", "NaT", "\\N"}

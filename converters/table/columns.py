@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.trees import Array, cast_exactly, starts_of
 from rlhub.errors import FormatError
-from rlhub.reading.table_cells import NO_VALUE, Cells, Notation, advice, filled, is_number, parsed, words
-from rlhub.trees import Array, cast_exactly, starts_of
+
+from .cells import NO_VALUE, Cells, Notation, advice, filled, is_number, parsed, words
 
 MEMORY_BYTES = 256 << 20
 _SLAB_BYTES = 64 << 20

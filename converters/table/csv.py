@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion
+from rlhub.core.format import Conversion
+from rlhub.core.source import Source
 from rlhub.errors import DamagedFileError, FormatError, UsageError, unknown_choice
-from rlhub.reading.field_names import find_fields
-from rlhub.reading.table_cells import Cells, Notation, filled, guess_decimal, is_number, may_be_rounded, parsed
-from rlhub.reading.table_columns import Batch
-from rlhub.reading.table_text import BATCH_CHARACTERS, Lines
-from rlhub.source import Source
+
+from .._common.field_names import find_fields
+from .cells import Cells, Notation, filled, guess_decimal, is_number, may_be_rounded, parsed
+from .columns import Batch
+from .text import BATCH_CHARACTERS, Lines
 
 _DELIMITERS = ",;\t| "
 _MARK_NAMES = {"comma": ",", "point": ".", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}

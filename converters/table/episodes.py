@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.episode import FINAL_INFO, INFO, OBSERVATION, Block, take
+from rlhub.core.episode import FINAL_INFO, INFO, OBSERVATION, Block, take
+from rlhub.core.flat_rows import Rows, split_episodes
+from rlhub.core.format import Conversion
+from rlhub.core.trees import Array, Key, Leaves, nest
+from rlhub.core.wording import listed
 from rlhub.errors import FormatError
-from rlhub.reading.field_names import Fields, find_fields, other_names
-from rlhub.reading.rows import Rows, split_episodes
-from rlhub.reading.table_columns import Table
-from rlhub.trees import Array, Key, Leaves, nest
-from rlhub.wording import listed
 
-from ._table_boundaries import find_episodes
-from ._table_fields import ENDINGS, Transitions, read_extra
+from .._common.field_names import Fields, find_fields, other_names
+from .boundaries import find_episodes
+from .columns import Table
+from .fields import ENDINGS, Transitions, read_extra
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlhub import spaces
-from rlhub.conversion import Conversion
+from rlhub.core import spaces
+from rlhub.core.format import Conversion
+from rlhub.core.spaces import Space
+from rlhub.core.trees import Array, Key, Leaves, Tree, cast_exactly, nest
+from rlhub.core.wording import listed
 from rlhub.errors import FormatError, UsageError
-from rlhub.reading.field_names import Fields, endings
-from rlhub.reading.table_cells import Cells
-from rlhub.reading.table_columns import Table
-from rlhub.spaces import Space
-from rlhub.trees import Array, Key, Leaves, Tree, cast_exactly, nest
-from rlhub.wording import listed
+
+from .._common.field_names import Fields, endings
+from .cells import Cells
+from .columns import Table
 
 ENDINGS = ("terminated", "truncated", "done")
 _PIECE_BYTES = 8 << 20

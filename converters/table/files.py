@@ -9,18 +9,19 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from rlhub.conversion import Conversion
+from rlhub.core.format import Conversion
+from rlhub.core.source import Source
+from rlhub.core.trees import Array
+from rlhub.core.wording import listed
 from rlhub.errors import DownloadError, FormatError, UsageError
-from rlhub.reading.episode_files import in_part_order
-from rlhub.reading.field_names import find_fields
-from rlhub.reading.table_cells import Cells, Notation, parsed
-from rlhub.reading.table_columns import Batch, Table
-from rlhub.reading.table_csv import csv_batches, find_header, is_numbers_alone
-from rlhub.reading.table_parquet import is_parquet, parquet_batches
-from rlhub.reading.table_text import is_json, is_json_table, json_batches, text_head
-from rlhub.source import Source
-from rlhub.trees import Array
-from rlhub.wording import listed
+
+from .._common.episode_files import in_part_order
+from .._common.field_names import find_fields
+from .cells import Cells, Notation, parsed
+from .columns import Batch, Table
+from .csv import csv_batches, find_header, is_numbers_alone
+from .parquet import is_parquet, parquet_batches
+from .text import is_json, is_json_table, json_batches, text_head
 
 _TABLE_NAME = re.compile(r"\.(csv|tsv|tab|jsonl|ndjson|parquet|pq)(\.(gz|bz2|xz))?$", re.IGNORECASE)
 _LOOSE_NAME = re.compile(r"(\.(json|txt|dat)|(^|/)part-[^./]*)(\.(gz|bz2|xz))?$", re.IGNORECASE)

@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from rlhub.conversion import Conversion
+from rlhub.core.format import Conversion
+from rlhub.core.trees import Array, cast_exactly
 from rlhub.errors import FormatError
-from rlhub.reading.table_cells import Cells
-from rlhub.reading.table_columns import Table
-from rlhub.trees import Array, cast_exactly
 
-from ._table_fields import Transitions
+from .cells import Cells
+from .columns import Table
+from .fields import Transitions
 
 _ENVIRONMENT = re.compile(r"(env|environment|worker)[\W_]*(id|idx|index|num|number)|env", re.IGNORECASE)
 _SHARD = re.compile(r"(?<![a-z])(part|shard|chunk)s?(?![a-z])|\d-of-\d", re.IGNORECASE)

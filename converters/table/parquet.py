@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.images import encoded_images
+from rlhub.core.source import Source
+from rlhub.core.trees import Array
 from rlhub.errors import FormatError, damaged, import_extra
-from rlhub.reading.arrow_arrays import is_list, is_number, is_struct, list_items, regrouped
-from rlhub.reading.arrow_limits import check_parquet
-from rlhub.reading.images import encoded_images
-from rlhub.reading.table_cells import Cells, filled, from_values
-from rlhub.reading.table_columns import Batch
-from rlhub.source import Source
-from rlhub.trees import Array
+
+from .._common.arrow import is_list, is_number, is_struct, list_items, regrouped
+from .._common.arrow_limits import check_parquet
+from .cells import Cells, filled, from_values
+from .columns import Batch
 
 _BATCH_BYTES = 16 << 20
 

@@ -10,12 +10,13 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
-from rlhub.conversion import Conversion
+from rlhub.core.format import Conversion
+from rlhub.core.source import Source
 from rlhub.errors import DamagedFileError, FormatError, UsageError
-from rlhub.reading.streams import ChunkReader, decompressed_head
-from rlhub.reading.table_cells import Cells, from_values
-from rlhub.reading.table_columns import Batch
-from rlhub.source import Source
+
+from .._common.decompress import ChunkReader, decompressed_head
+from .cells import Cells, from_values
+from .columns import Batch
 
 BATCH_CHARACTERS = 1 << 21
 _MARKS = {

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import NEXT, Block, Episode
+from rlhub.core.episode import NEXT, Block, Episode
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import Source
+from rlhub.core.trees import flatten, nest
 from rlhub.errors import FormatError
-from rlhub.reading.hdf5 import has_members, is_hdf5, lazy_tree, member, open_hdf5
-from rlhub.reading.layouts import read_json
-from rlhub.reading.tensordicts import META, MappedTensor, SavedTensorDict, is_tensordict, read_tensordict
-from rlhub.source import Source
-from rlhub.trees import flatten, nest
 
-from ._named_arrays import read_arrays
-from ._torchrl_fields import episodes
-from ._torchrl_layouts import RESULTS, Columns, Layout, Ring, flat, h5_trajectories, transitions
+from .._common.hdf5 import has_members, is_hdf5, lazy_tree, member, open_hdf5
+from .._common.layouts import read_json
+from .._common.named_arrays import read_arrays
+from .fields import episodes
+from .layouts import RESULTS, Columns, Layout, Ring, flat, h5_trajectories, transitions
+from .memmap import META, MappedTensor, SavedTensorDict, is_tensordict, read_tensordict
 
 _STORAGE = "storage/"
 _ABOUT_STORAGE = "storage_metadata.json"

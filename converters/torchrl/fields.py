@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.episode import ACTION, INFO, NEXT, OBSERVATION, Block, as_flags, take
+from rlhub.core.episode import ACTION, INFO, NEXT, OBSERVATION, Block, as_flags, take
+from rlhub.core.flat_rows import Rows, split_episodes
+from rlhub.core.format import Conversion
+from rlhub.core.trees import Array, Key, Leaves, Tree, covers, dotted, nest
+from rlhub.core.wording import listed
 from rlhub.errors import FormatError, did_you_mean, unknown_choice
-from rlhub.reading.field_names import endings
-from rlhub.reading.rows import Rows, split_episodes
-from rlhub.trees import Array, Key, Leaves, Tree, covers, dotted, nest
-from rlhub.wording import listed
 
-from ._torchrl_layouts import BORROWED, LAST, RESULTS, Layout
+from .._common.field_names import endings
+from .layouts import BORROWED, LAST, RESULTS, Layout
 
 _DONE = (*NEXT, "done")
 _FLAGS = ((*NEXT, "terminated"), (*NEXT, "truncated"), _DONE)

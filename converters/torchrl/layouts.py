@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.episode import NEXT, as_flags
+from rlhub.core.episode import NEXT, as_flags
+from rlhub.core.format import Conversion
+from rlhub.core.trees import Array, Key, Leaves, dotted, flatten
 from rlhub.errors import FormatError
-from rlhub.reading.hdf5 import lazy_tree, member, read_tree
-from rlhub.trees import Array, Key, Leaves, dotted, flatten
+
+from .._common.hdf5 import lazy_tree, member, read_tree
 
 RESULTS = ("reward", "done", "terminated", "truncated")
 LAST: Key = ("", "last")

@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.episode import Warn
+from rlhub.core.episode import Warn
+from rlhub.core.limits import check_nesting
+from rlhub.core.source import Source
+from rlhub.core.trees import Array, Key, dotted
 from rlhub.errors import DamagedFileError, FormatError
-from rlhub.limits import check_nesting
-from rlhub.reading.layouts import read_json
-from rlhub.source import Source
-from rlhub.trees import Array, Key, dotted
+
+from .._common.layouts import read_json
 
 META = "meta.json"
 

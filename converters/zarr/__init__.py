@@ -10,17 +10,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from rlhub.conversion import Conversion, Format
-from rlhub.episode import OBSERVATION, Block, extra_leaves, row_leaves, step_leaves, take
+from rlhub.core.episode import OBSERVATION, Block, extra_leaves, row_leaves, step_leaves, take
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import Source
+from rlhub.core.trees import Array, Leaves, nest
 from rlhub.errors import FormatError, unknown_choice
-from rlhub.reading.layouts import roots, roots_in
-from rlhub.reading.zarr_arrays import ARRAY_FILES, open_files
-from rlhub.reading.zips import is_zip
-from rlhub.source import Source
-from rlhub.trees import Array, Leaves, nest
 
-from ._zarr_exchange import exchange_attributes, read_exchange
-from ._zarr_store import Store
+from .._common.layouts import roots, roots_in
+from .._common.zips import is_zip
+from .arrays import ARRAY_FILES, open_files
+from .replay_buffer import Store
+from .rlhub_export import exchange_attributes, read_exchange
 
 _BLOCK_BYTES = 2 << 20
 _MARKERS = [f"meta/episode_ends/{name}" for name in ARRAY_FILES]

@@ -13,14 +13,15 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.limits import ARRAY, PIECE, check_expansion
+from rlhub.core.metadata import parse_json
+from rlhub.core.source import Source, is_litter
+from rlhub.core.threads import in_runs
+from rlhub.core.trees import Array
 from rlhub.errors import DamagedFileError, FormatError, RlhubError
-from rlhub.limits import ARRAY, PIECE, check_expansion
-from rlhub.reading.layouts import parse_json
-from rlhub.reading.zarr_codecs import decoder_for
-from rlhub.reading.zips import open_zip, read_member, unzipping
-from rlhub.source import Source, is_litter
-from rlhub.threads import in_runs
-from rlhub.trees import Array
+
+from .._common.zips import open_zip, read_member, unzipping
+from .codecs import decoder_for
 
 ARRAY_FILES = (".zarray", "zarr.json")
 _THREAD_BYTES = 1 << 18

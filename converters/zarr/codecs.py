@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.limits import check_expansion
+from rlhub.core.trees import Array
 from rlhub.errors import FormatError, MissingExtraError, import_extra
-from rlhub.limits import check_expansion
-from rlhub.reading.unpacking import inflated, read_whole
-from rlhub.trees import Array
+
+from .._common.unpacking import inflated, read_whole
 
 Decoder = Callable[[Any, str, int], Any]
 """Takes a chunk as the codec before it left it, what errors call it, and its size in the file."""

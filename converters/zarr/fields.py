@@ -2,10 +2,10 @@
 
 import re
 
-from rlhub.conversion import Conversion
-from rlhub.episode import ACTION, INFO, OBSERVATION, REWARD, TERMINATED, TRUNCATED
+from rlhub.core.episode import ACTION, INFO, OBSERVATION, REWARD, TERMINATED, TRUNCATED
+from rlhub.core.format import Conversion
+from rlhub.core.trees import Key, covers, dotted
 from rlhub.errors import UsageError, unknown_choice
-from rlhub.trees import Key, covers, dotted
 
 _USUAL_NAMES = {
     ACTION: ("action", "actions"),

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.episode import as_frames, extra_leaves
+from rlhub.core.episode import as_frames, extra_leaves
+from rlhub.core.format import Conversion
+from rlhub.core.images import channel_axis, is_image
+from rlhub.core.trees import Array, Key, Leaves, cast_exactly, nest
 from rlhub.errors import DamagedFileError, FormatError, unknown_choice
-from rlhub.reading.images import channel_axis, is_image
-from rlhub.reading.layouts import roots_in
-from rlhub.reading.zarr_arrays import ARRAY_FILES, Files, ZarrArray, array_metadata
-from rlhub.trees import Array, Key, Leaves, cast_exactly, nest
 
-from ._zarr_fields import field_keys
+from .._common.layouts import roots_in
+from .arrays import ARRAY_FILES, Files, ZarrArray, array_metadata
+from .fields import field_keys
 
 
 class Field:

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.episode import Block, apart_from_finals
+from rlhub.core.episode import Block, apart_from_finals
+from rlhub.core.format import Conversion
+from rlhub.core.source import Source
+from rlhub.core.trees import Array, Key, Leaves, as_leaf, dotted
 from rlhub.errors import DamagedFileError, FormatError, StoreError, UsageError
-from rlhub.reading.layouts import read_json
-from rlhub.reading.zarr_arrays import Files, ZarrArray, array_metadata
-from rlhub.source import Source
 from rlhub.store.tables import EXCHANGE_VERSION, row_counts
-from rlhub.trees import Array, Key, Leaves, as_leaf, dotted
+
+from .._common.layouts import read_json
+from .arrays import Files, ZarrArray, array_metadata
 
 _BLOCK_BYTES = 16 << 20
 _DERIVED = (("start",), ("length",), ("return",), ("final_known",))

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from rlhub.checking import endings, repeats, values
 from rlhub.checking.finding import Finding
+from rlhub.core.progress import progress_bar
 from rlhub.dataset.dataset import Dataset, view_of
-from rlhub.progress import progress_bar
 
 _CHECKS = (
     values.non_finite,

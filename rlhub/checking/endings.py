@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from rlhub.checking.finding import Finding, cut_after
-from rlhub.checking.rows import numeric_keys, rows_where, runs_of, table
-from rlhub.dataset.facts import ends_terminated
-from rlhub.dataset.steps import Steps, spread_over
+from rlhub.checking.scan import numeric_keys, rows_where, runs_of, table
+from rlhub.core.episode import OBSERVATION, TERMINATED, TRUNCATED
+from rlhub.core.trees import Array, Key
+from rlhub.core.wording import counted
+from rlhub.dataset.gather import Steps, spread_over
+from rlhub.dataset.summary import ends_terminated
 from rlhub.dataset.view import View
-from rlhub.episode import OBSERVATION, TERMINATED, TRUNCATED
-from rlhub.trees import Array, Key
-from rlhub.wording import counted
 
 _JUMP = 4.0
 """How many times the usual surprise makes a jump. For Gaussian noise that is more than six deviations."""

@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from rlhub.core.trees import Array
 from rlhub.dataset.dataset import Dataset
-from rlhub.dataset.steps import Steps
+from rlhub.dataset.gather import Steps
 from rlhub.dataset.view import View
 from rlhub.errors import UsageError
-from rlhub.trees import Array
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

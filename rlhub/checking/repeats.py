@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 
 from rlhub.checking.finding import Finding, without_episodes
-from rlhub.checking.rows import runs_of, table
-from rlhub.dataset.facts import name_of
-from rlhub.dataset.steps import Steps
+from rlhub.checking.scan import runs_of, table
+from rlhub.core.episode import ACTION, OBSERVATION
+from rlhub.core.trees import Array, Key
+from rlhub.core.wording import counted
+from rlhub.dataset.gather import Steps
+from rlhub.dataset.summary import name_of
 from rlhub.dataset.view import View
-from rlhub.episode import ACTION, OBSERVATION
 from rlhub.errors import UsageError
-from rlhub.trees import Array, Key
-from rlhub.wording import counted
 
 
 def _behaviour_keys(view: View) -> list[Key]:

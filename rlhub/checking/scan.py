@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from rlhub.dataset.steps import Steps, scan
+from rlhub.core.episode import OBSERVATION
+from rlhub.core.trees import Array, Key
+from rlhub.dataset.gather import Steps, scan
 from rlhub.dataset.view import View
-from rlhub.episode import OBSERVATION
-from rlhub.trees import Array, Key
 
 # Runs stay in the processor's cache, although the checks widen values and keep several copies.
 _RUN_BYTES = 2 << 20

@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from rlhub import spaces
 from rlhub.checking.finding import Finding, abridged, without_steps
-from rlhub.checking.rows import numeric_keys, rows_touching, rows_where, runs_of, table
-from rlhub.dataset.steps import Steps, spread_over
+from rlhub.checking.scan import numeric_keys, rows_touching, rows_where, runs_of, table
+from rlhub.core import spaces
+from rlhub.core.episode import ACTION, OBSERVATION, REWARD
+from rlhub.core.trees import Array, Key, dotted
+from rlhub.core.wording import counted
+from rlhub.dataset.gather import Steps, spread_over
 from rlhub.dataset.view import View
-from rlhub.episode import ACTION, OBSERVATION, REWARD
-from rlhub.trees import Array, Key, dotted
-from rlhub.wording import counted
 
 _DROP = "The repair leaves those transitions out, and cuts their episodes around them."
 _FEWEST_STEPS = 20

@@ -10,9 +10,9 @@ import click
 from rlhub import __version__
 from rlhub.cli import cache, datasets, doctor, download, evaluation, inspection, sharing, sweep, training
 from rlhub.cli.output import complain
+from rlhub.core.progress import logger
+from rlhub.core.wording import printable
 from rlhub.errors import DataWarning, RlhubError
-from rlhub.progress import logger
-from rlhub.wording import printable
 
 
 class _Commands(click.Group):

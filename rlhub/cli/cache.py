@@ -6,15 +6,16 @@ from typing import Any
 
 import click
 
-from rlhub import cache as folders
-from rlhub import registry
 from rlhub.cli.datasets import expanded
 from rlhub.cli.options import Resolver, dataset_options
 from rlhub.cli.output import json_option, print_json, print_table
+from rlhub.core.home import home
+from rlhub.core.wording import format_bytes
 from rlhub.errors import UsageError, did_you_mean
-from rlhub.pins import read_lock
+from rlhub.loading import registry
+from rlhub.loading.lockfile import read_lock
+from rlhub.store import cache as folders
 from rlhub.store.manifest import FORMAT_VERSION, digest_of
-from rlhub.wording import format_bytes
 
 
 @click.group(invoke_without_command=True)
@@ -52,7 +53,7 @@ def list_(as_json: bool) -> None:
         steps = store["steps"] and f"{store['steps']:,}"
         rows.append((store["id"], steps, format_bytes(store["bytes"]), store["state"], options))
     print_table(("id", "steps", "size", "state", "options"), rows)
-    click.echo(f"{format_bytes(folders.size_of(folders.home()))} in {folders.home()}, downloads included", err=True)
+    click.echo(f"{format_bytes(folders.size_of(home()))} in {home()}, downloads included", err=True)
 
 
 def _is_named(entry: folders.Entry, name: str) -> bool:
@@ -106,7 +107,7 @@ def key(datasets: tuple[str, ...], request_for: Resolver, as_json: bool) -> None
     converters = {f.name: f.version for f in registry.formats().values() if not used or {f.name, None} & used}
     text = f"rlhub-{FORMAT_VERSION}-{digest_of([sorted(map(digest_of, parts)), converters])[:20]}"
     if as_json:
-        print_json({"key": text, "path": folders.home()})
+        print_json({"key": text, "path": home()})
     else:
         click.echo(text)
 

@@ -6,16 +6,18 @@ from typing import Any
 
 import click
 
-from rlhub import loading, registry
 from rlhub.cli.facts import readable, spec_facts, store_facts
 from rlhub.cli.options import Resolver, dataset_options
 from rlhub.cli.output import json_option, print_facts, print_json, print_table
+from rlhub.core.progress import logger
+from rlhub.core.spec import DatasetSpec
+from rlhub.core.wording import format_bytes
 from rlhub.errors import StoreError, UnknownDatasetError
-from rlhub.progress import logger
-from rlhub.request import Request
-from rlhub.spec import DatasetSpec
+from rlhub.loading import registry
+from rlhub.loading.load import cached, load
+from rlhub.loading.load import convert as convert_to
+from rlhub.loading.request import Request
 from rlhub.store.reader import verify_store
-from rlhub.wording import format_bytes
 
 
 def _is_pattern(name: str) -> bool:
@@ -61,7 +63,7 @@ def list_(pattern: str, as_json: bool) -> None:
 
 
 def _store_of(request: Request) -> Path | None:
-    return request.path if request.is_store else loading.cached(request)
+    return request.path if request.is_store else cached(request)
 
 
 @click.command()
@@ -73,7 +75,7 @@ def info(dataset: str, request_for: Resolver, as_json: bool) -> None:
     request = request_for(dataset)
     facts: dict[str, Any] = spec_facts(request.spec) if request.spec else {"id": request.name}
     if request.spec is None or _store_of(request):
-        facts |= store_facts(loading.load(request))
+        facts |= store_facts(load(request))
     elif not registry.listed_spec(dataset):
         logger.warning(
             "%s is in no table, and the Hub was not asked about it.%s", dataset, registry.nearest_ids(dataset)
@@ -98,7 +100,7 @@ def print_store(name: str, facts: dict[str, Any]) -> None:
 def convert(source: str, out: Path, request_for: Resolver, overwrite: bool, as_json: bool) -> None:
     """Convert SOURCE into a store at OUT, outside the cache."""
     request = request_for(source)
-    facts = store_facts(loading.convert(request, out.expanduser().resolve(), overwrite=overwrite))
+    facts = store_facts(convert_to(request, out.expanduser().resolve(), overwrite=overwrite))
     if as_json:
         print_json(facts)
     else:

@@ -9,23 +9,25 @@ from typing import Any
 
 import click
 
-from rlhub import __version__, cache
+from rlhub import __version__
 from rlhub.cli.datasets import matching
 from rlhub.cli.output import json_option, print_facts, print_json, print_table
+from rlhub.core.home import home
+from rlhub.core.wording import format_bytes, printable
 from rlhub.fetch.addresses import is_offline, shown
-from rlhub.wording import format_bytes, printable
+from rlhub.store import cache
 
 
 def _cache_facts() -> dict[str, Any]:
-    home = cache.home()
-    existing = next(folder for folder in (home, *home.parents) if folder.exists())
+    root = home()
+    existing = next(folder for folder in (root, *root.parents) if folder.exists())
     entries, mirror = cache.entries(), os.environ.get("RLHUB_MIRROR") or None
     return {
-        "path": home,
+        "path": root,
         "writable": existing.is_dir() and os.access(existing, os.W_OK),
         "stores": len(entries),
         "unreadable": [entry.path for entry in entries if entry.manifest is None],
-        "bytes": cache.size_of(home),
+        "bytes": cache.size_of(root),
         "free_bytes": shutil.disk_usage(existing).free,
         "offline": is_offline(),
         "mirror": shown(mirror) if mirror and "://" in mirror else mirror,
@@ -76,7 +78,7 @@ def _print(facts: dict[str, Any]) -> None:
 @json_option
 def doctor(probe: str | None, as_json: bool) -> None:
     """Report versions, extras, the cache and free space, and name what is broken."""
-    from rlhub.installation import packages
+    from rlhub.cli.installation import packages
 
     probed, installed, folder = _probed(probe) if probe else [], packages(), _cache_facts()
     problems = [

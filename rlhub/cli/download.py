@@ -8,14 +8,14 @@ from typing import Any
 
 import click
 
-from rlhub import loading
 from rlhub.cli.datasets import expanded, print_store
 from rlhub.cli.facts import store_facts
 from rlhub.cli.options import Resolver, dataset_options
 from rlhub.cli.output import complain, json_option, print_json
 from rlhub.errors import RlhubError, UsageError
-from rlhub.pins import Pin, read_lock, write_lock
-from rlhub.request import Request, pinned, resolve
+from rlhub.loading.load import load
+from rlhub.loading.lockfile import Pin, read_lock, write_lock
+from rlhub.loading.request import Request, pinned, resolve
 from rlhub.store.manifest import read_manifest
 
 _refresh_option = click.option("--refresh", "--force", is_flag=True, help="Fetch and convert again.")
@@ -24,7 +24,7 @@ _jobs_option = click.option("--jobs", type=click.IntRange(1), help="How many dat
 
 def _prepare(request: Request, refresh: bool) -> dict[str, Any]:
     try:
-        return store_facts(loading.load(request, refresh=refresh))
+        return store_facts(load(request, refresh=refresh))
     except RlhubError as error:
         return {"error": str(error)}
     except Exception as error:  # Such as a fault in one plug-in's converter.
@@ -34,14 +34,14 @@ def _prepare(request: Request, refresh: bool) -> dict[str, Any]:
 def _prepare_all(
     requests: list[Request], *, refresh: bool, jobs: int | None, ray: str | None = None, quiet: bool
 ) -> list[dict[str, Any]]:
-    from rlhub import workers
+    from rlhub.core import processes
 
     work = functools.partial(_prepare, refresh=refresh)
     finished: Iterable[tuple[Request, Any]]
     if ray:
-        finished = workers.on_ray(work, requests, ray, most=jobs)
+        finished = processes.on_ray(work, requests, ray, most=jobs)
     elif jobs and min(jobs, len(requests)) > 1:
-        finished = workers.locally(work, requests, jobs)
+        finished = processes.locally(work, requests, jobs)
     else:
         finished = ((request, work(request)) for request in requests)
     results = {}

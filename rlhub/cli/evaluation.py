@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from rlhub import loading
 from rlhub.cli.output import json_option, print_facts, print_json
 from rlhub.cli.settings import algo_option, device_option, encoder_option, env_option, set_option, settings_of
 from rlhub.dataset.dataset import concat
 from rlhub.errors import UsageError
+from rlhub.loading.load import load_dataset
 
 
 def _print_fitted_value(
@@ -18,7 +18,7 @@ def _print_fitted_value(
     from rlhub.training.evaluation.fqe import fqe
     from rlhub.training.finetune import datasets_of
 
-    parts = [loading.load_dataset(dataset)] if dataset else datasets_of(described)
+    parts = [load_dataset(dataset)] if dataset else datasets_of(described)
     if parts is None:
         raise UsageError("The run's dataset is not in the cache. Name it: rlhub eval RUN DATASET --fqe.")
     value, gamma = fqe(policy, concat(parts), **settings), settings["gamma"]

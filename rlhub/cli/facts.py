@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from rlhub import spaces
+from rlhub.core import spaces
+from rlhub.core.spec import DatasetSpec
+from rlhub.core.trees import dotted
+from rlhub.core.wording import format_bytes
 from rlhub.dataset.dataset import Dataset
-from rlhub.dataset.facts import endings_line, ends_terminated, environment_line, returns_line, returns_of
-from rlhub.spec import DatasetSpec
-from rlhub.trees import dotted
-from rlhub.wording import format_bytes
+from rlhub.dataset.summary import endings_line, ends_terminated, environment_line, returns_line, returns_of
 
 
 def spec_facts(spec: DatasetSpec) -> dict[str, Any]:

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import click
 
-from rlhub import loading
 from rlhub.checking.check import REPAIRS
 from rlhub.checking.check import check as findings_in
 from rlhub.cli.options import Resolver, dataset_options
 from rlhub.cli.output import json_option, print_json
+from rlhub.core.progress import logger
+from rlhub.core.wording import printable
 from rlhub.dataset.dataset import Dataset
 from rlhub.errors import UsageError
-from rlhub.progress import logger
-from rlhub.wording import printable
+from rlhub.loading.load import load
 
 
 def _repaired(dataset: Dataset, others: list[Dataset], kinds: tuple[str, ...]) -> Dataset:
@@ -52,7 +52,7 @@ def check(
         raise UsageError("--repair and --out go together: a dataset never changes, so repairs make a new store.")
     request = request_for(dataset)
     splits = [replace(request, options=request.options | {"split": split}, pin=None) for split in against_split]
-    checked, *others = map(loading.load, [request, *map(request_for, against), *splits])
+    checked, *others = map(load, [request, *map(request_for, against), *splits])
     if out:
         checked = _repaired(checked, others, repair).save(out, overwrite=overwrite)
     findings = findings_in(checked, against=others)
@@ -78,7 +78,7 @@ def report(subjects: tuple[str, ...], request_for: Resolver, out: Path, as_json:
     from rlhub.reporting.report import runs_in
 
     is_dataset = len(subjects) == 1 and not runs_in(Path(subjects[0]).expanduser())
-    path = write(loading.load(request_for(subjects[0])) if is_dataset else subjects, out)
+    path = write(load(request_for(subjects[0])) if is_dataset else subjects, out)
     if as_json:
         print_json({"path": path})
     else:

@@ -8,7 +8,7 @@ from importlib import metadata
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from rlhub.threads import cores, ordered_map
+from rlhub.core.threads import cores, ordered_map
 
 _COMPILED = {
     "numpy": "numpy",

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from rlhub.errors import UsageError
-from rlhub.options import checked_options
-from rlhub.request import Request, resolve
+from rlhub.loading.options import checked_options
+from rlhub.loading.request import Request, resolve
 
 Resolver = functools.partial[Request]
 

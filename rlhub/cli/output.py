@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rlhub.wording import aligned, printable
+from rlhub.core.wording import aligned, printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 

@@ -6,11 +6,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from rlhub.core.progress import progress_bar
+from rlhub.core.spec import Environment
 from rlhub.dataset.dataset import Dataset, open_store
-from rlhub.environments import LONGEST_EPISODE, environment_named, make_env
-from rlhub.progress import progress_bar
+from rlhub.dataset.environments import LONGEST_EPISODE, environment_named, make_env
 from rlhub.recording.wrappers import Recorder, environment_of, open_recording
-from rlhub.spec import Environment
 
 Player = Callable[[int, dict[str, Any]], Callable[[Any, float], Any]]
 """Given an episode's seed and first info, the function from an observation and the last reward to an action."""

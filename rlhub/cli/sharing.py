@@ -7,14 +7,14 @@ from typing import Any
 import click
 
 import rlhub
-from rlhub import loading
 from rlhub.cli.datasets import print_store
 from rlhub.cli.facts import store_facts
 from rlhub.cli.options import Resolver, dataset_options, dataset_options_with
 from rlhub.cli.output import json_option, print_json
 from rlhub.cli.settings import algo_option, encoder_option
+from rlhub.core.wording import printable
 from rlhub.errors import UsageError
-from rlhub.wording import printable
+from rlhub.loading.load import load
 
 
 @click.command()
@@ -33,7 +33,7 @@ from rlhub.wording import printable
 @json_option
 def record(env: str, path: Path | None, out: Path | None, policy: str, as_json: bool, **options: Any) -> None:
     """Play episodes of a Gymnasium environment into a store at PATH."""
-    from rlhub.playing import play
+    from rlhub.cli.record import play
 
     if path and out:
         raise UsageError("Give PATH or --out, not both.")
@@ -57,7 +57,7 @@ def export(dataset: str, out: Path, request_for: Resolver, to: str, overwrite: b
     from rlhub.sharing.export import checked_format
 
     checked_format(to)
-    losses = rlhub.export(loading.load(request_for(dataset)), out, format=to, overwrite=overwrite)
+    losses = rlhub.export(load(request_for(dataset)), out, format=to, overwrite=overwrite)
     if as_json:
         print_json({"path": out.expanduser().resolve(), "format": to, "losses": losses})
     else:
@@ -78,7 +78,7 @@ def push(dataset: str, repo: str, request_for: Resolver, yes: bool, as_json: boo
     from rlhub.sharing.push import checked_repo, licence_doubt
 
     repo = checked_repo(repo)
-    loaded = loading.load(request_for(dataset))
+    loaded = load(request_for(dataset))
     if doubt := licence_doubt(loaded, options["licence"]):
         click.echo(printable(doubt), err=True)
         if not (yes or _confirmed(f"Upload it to {repo} all the same?")):

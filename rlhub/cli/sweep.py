@@ -9,14 +9,14 @@ from typing import Any
 
 import click
 
-from rlhub import loading
 from rlhub.cli.config import Structured
 from rlhub.cli.datasets import expanded
 from rlhub.cli.options import Resolver, dataset_options, pairs
 from rlhub.cli.output import complain, json_option, print_json
 from rlhub.cli.settings import start_options, training_options
+from rlhub.core.progress import logger
 from rlhub.errors import UsageError
-from rlhub.progress import logger
+from rlhub.loading.load import load
 
 
 class _Seeds(Structured):
@@ -92,12 +92,12 @@ def sweep(
     **options: Any,
 ) -> None:
     """Train every algorithm on every dataset with every seed. Run it again to go on where it stopped."""
-    from rlhub.training.sweeps import plan, result, running
+    from rlhub.sweeps import plan, result, running
 
     requests = [request_for(name) for name in expanded(datasets)]
     if len({request.name for request in requests}) < len(requests):
         raise UsageError("Two of the datasets have the same name, so their runs would mix. Rename one.")
-    loaded = {request.name: loading.load(request) for request in requests}
+    loaded = {request.name: load(request) for request in requests}
     names = [name.strip() for listed in algos for name in listed.split(",")]
     settings |= {name: value for name, value in options.items() if value is not None}
     path = out.expanduser().absolute()

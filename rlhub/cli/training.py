@@ -9,13 +9,13 @@ from typing import Any
 
 import click
 
-from rlhub import loading
 from rlhub.cli.options import Resolver, dataset_options
 from rlhub.cli.output import json_option, print_facts, print_json
 from rlhub.cli.settings import start_options, training_options
+from rlhub.core.progress import logger
+from rlhub.core.timers import Timers
 from rlhub.errors import UsageError
-from rlhub.progress import logger
-from rlhub.timers import Timers
+from rlhub.loading.load import load
 
 
 def _default_folder(stem: str, options: dict[str, Any]) -> Path:
@@ -74,7 +74,7 @@ def train(
     )
     out = out or _default_folder(f"{names}-{label}-seed{settings.get('seed', 0)}", options)
     shares: Any = [share for listed in weights for share in listed.split(",")] or None
-    run = trainer.train([loading.load(r) for r in requests], algo, out=out, weights=shares, **options, **settings)
+    run = trainer.train([load(r) for r in requests], algo, out=out, weights=shares, **options, **settings)
     if is_main_process:
         _print_run(run, as_json)
 
@@ -106,7 +106,7 @@ def finetune(
         raise UsageError("Fine-tuning keeps the run's own settings, and takes no --preset. Change them with --set.")
     settings |= {} if seed is None else {"seed": seed}
     out = out or _default_folder(f"{run.resolve().name}-finetuned", options)
-    datasets = [loading.load(request_for(name)) for name in dataset] or None
+    datasets = [load(request_for(name)) for name in dataset] or None
     _print_run(finetune(run, dataset=datasets, out=out, **options, **settings), as_json)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.trees import Array, Key, Leaves, Tree, as_leaf, cast_exactly, dotted, flatten
 from rlhub.errors import FormatError
-from rlhub.trees import Array, Key, Leaves, Tree, as_leaf, cast_exactly, dotted, flatten
 
 OBSERVATION: Key = ("observation",)
 ACTION: Key = ("action",)

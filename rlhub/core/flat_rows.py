@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.episode import (
+from rlhub.core.episode import (
     INFO,
     OBSERVATION,
     TERMINATED,
@@ -21,8 +20,9 @@ from rlhub.episode import (
     step_leaves,
     take,
 )
+from rlhub.core.format import Conversion
+from rlhub.core.trees import Array, Key, Leaves, Tree, as_leaf, cast_exactly, dotted, flatten, nest, starts_of
 from rlhub.errors import FormatError
-from rlhub.trees import Array, Key, Leaves, Tree, as_leaf, cast_exactly, dotted, flatten, nest, starts_of
 
 _PIECE_BYTES = 8 << 20
 _NEXT: Key = ("next_observation",)

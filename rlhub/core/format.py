@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rlhub.episode import OBSERVATION, REWARD, TERMINATED, TRUNCATED, Block, Episode
+from rlhub.core.episode import OBSERVATION, REWARD, TERMINATED, TRUNCATED, Block, Episode
+from rlhub.core.source import Source
+from rlhub.core.spec import DatasetSpec, Description
+from rlhub.core.threads import cores, ordered_map
+from rlhub.core.trees import Key, covers, dotted
 from rlhub.errors import DamagedFileError, DataWarning, FormatError, UsageError, did_you_mean
-from rlhub.source import Source
-from rlhub.spec import DatasetSpec, Description
-from rlhub.threads import cores, ordered_map
-from rlhub.trees import Key, covers, dotted
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -4,13 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.episode import (
-    TERMINATED,
-    TRUNCATED,
-    step_leaves,
-)
-from rlhub.reading.rows import Rows, in_pieces
+from rlhub.core.episode import TERMINATED, TRUNCATED, step_leaves
+from rlhub.core.flat_rows import Rows, in_pieces
+from rlhub.core.format import Conversion
 
 
 def ends_of_goal_data(whole: Rows, conversion: Conversion) -> Any:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.limits import ARRAY, check_expansion
+from rlhub.core.threads import in_runs
+from rlhub.core.trees import Array
 from rlhub.errors import DamagedFileError, FormatError, import_extra
-from rlhub.limits import ARRAY, check_expansion
-from rlhub.threads import in_runs
-from rlhub.trees import Array
 
 
 class EncodedImage(bytes):

@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wai
 from concurrent.futures.process import BrokenProcessPool
 from typing import TypeVar
 
-from rlhub.cache import home
+from rlhub.core.home import home
 from rlhub.errors import RlhubError, UsageError, import_extra
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rlhub.trees import Array, Key
+from rlhub.core.trees import Array, Key
 
 Space: TypeAlias = dict[str, Any]
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from rlhub.spaces import Space
+from rlhub.core.spaces import Space
 
 PASSIVE_WRAPPERS = (
     "Autoreset",

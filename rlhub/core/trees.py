@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from rlhub.core.limits import check_nesting
 from rlhub.errors import FormatError, UsageError
-from rlhub.limits import check_nesting
 
 Array: TypeAlias = NDArray[Any]
 Key: TypeAlias = tuple[str, ...]

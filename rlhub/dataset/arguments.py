@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.episode import REWARD, row_leaves, step_leaves
+from rlhub.core.trees import Array, Key, KeyLike, Leaves, as_leaf, covers, dotted
 from rlhub.dataset.view import View
-from rlhub.episode import REWARD, row_leaves, step_leaves
 from rlhub.errors import FormatError, OutOfRangeError, UsageError, check_count
-from rlhub.trees import Array, Key, KeyLike, Leaves, as_leaf, covers, dotted
 
 _TAKEN = {"observation", "action", "reward", "terminated", "truncated", "done", "info", "next", "index", "episode"}
 _TAKEN |= {"step", "mask", "goal", "goal_index", "priority_weight", "return_to_go", "steps_to_next_obs", "online"}

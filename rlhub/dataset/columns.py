@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.trees import Array, Key
 from rlhub.store.reader import Leaf
-from rlhub.trees import Array, Key
 
 
 @dataclass(frozen=True, eq=False)

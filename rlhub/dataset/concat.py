@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from rlhub import spaces
+from rlhub.core import spaces
+from rlhub.core.episode import ACTION, FINAL_INFO, INFO, REWARD
+from rlhub.core.spaces import Space
+from rlhub.core.trees import Key, dotted
 from rlhub.dataset.columns import Column, Columns, joined
 from rlhub.dataset.view import View
-from rlhub.episode import ACTION, FINAL_INFO, INFO, REWARD
 from rlhub.errors import DataWarning, UsageError
-from rlhub.spaces import Space
 from rlhub.store.manifest import Manifest, digest_of
-from rlhub.trees import Key, dotted
 
 
 def concatenated(views: Sequence[View]) -> View:

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlhub import spaces
+from rlhub.core import spaces
+from rlhub.core.episode import FINAL_INFO, INFO, NEXT, REWARD, TERMINATED, TRUNCATED
+from rlhub.core.trees import Array, Key, KeyLike, key_list
 from rlhub.dataset import arguments
-from rlhub.dataset.joining import concatenated
+from rlhub.dataset.concat import concatenated
+from rlhub.dataset.environments import make_env, normalized_score
+from rlhub.dataset.gather import Steps, all_keys, scan
 from rlhub.dataset.saving import d4rl_dict, write_view
-from rlhub.dataset.statistics import column_statistics
-from rlhub.dataset.steps import Steps, all_keys, scan
+from rlhub.dataset.stats import column_statistics
 from rlhub.dataset.view import View, match_keys, whole_store
-from rlhub.environments import make_env, normalized_score
-from rlhub.episode import FINAL_INFO, INFO, NEXT, REWARD, TERMINATED, TRUNCATED
 from rlhub.errors import UsageError, import_extra
 from rlhub.store.manifest import Manifest
 from rlhub.store.reader import Store
 from rlhub.store.staging import new_store
-from rlhub.trees import Array, Key, KeyLike, key_list
 
 if TYPE_CHECKING:
     from tensordict import TensorDict
@@ -59,15 +59,15 @@ class Dataset:
         )
 
     def _repr_html_(self) -> str:
-        from rlhub.dataset.display import summary
+        from rlhub.reporting.notebook import summary
 
         return str(summary(self._view))
 
     def show(self, episode: int = 0) -> object:
         """One episode for a notebook to display: frames play as a film, and numbers are plotted."""
-        from rlhub.dataset import display
+        from rlhub.reporting import notebook
 
-        return display.Shown(display.episode(self._view, self._episode_number(episode, "show")))
+        return notebook.Shown(notebook.episode(self._view, self._episode_number(episode, "show")))
 
     def _episode_number(self, number: int, method: str) -> int:
         position = arguments.positions(number, self.num_episodes, "episode")

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.spec import Environment, procgen_environment
 from rlhub.errors import SimulatorError, UsageError, unknown_choice
-from rlhub.spec import Environment, procgen_environment
 
 SPLITS = ("train", "validation", "test")
 LONGEST_EPISODE = 108_000
@@ -44,7 +44,7 @@ def make_env(environment: Mapping[str, Any] | None, split: str, **kwargs: Any) -
         raise SimulatorError("The dataset names no environment. Pass env= (--env) with a Gymnasium id.")
     settings, library = split_settings(environment, split) | kwargs, environment.get("library", "gymnasium")
     if library == "procgen":
-        from rlhub.procgen import ProcgenEnv
+        from rlhub.dataset.procgen import ProcgenEnv
 
         return ProcgenEnv(environment["id"], settings)
     if library != "gymnasium":

@@ -8,10 +8,10 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
+from rlhub.core.episode import ACTION, FINAL_INFO, INFO, NEXT, OBSERVATION, REWARD, TERMINATED, TRUNCATED
+from rlhub.core.trees import Array, Key
 from rlhub.dataset.columns import Layout
 from rlhub.dataset.view import View
-from rlhub.episode import ACTION, FINAL_INFO, INFO, NEXT, OBSERVATION, REWARD, TERMINATED, TRUNCATED
-from rlhub.trees import Array, Key
 
 T = TypeVar("T")
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rlhub.dataset.steps import Steps
+from rlhub.core.trees import Array, starts_of
+from rlhub.dataset.gather import Steps
 from rlhub.dataset.view import View, index_dtype
-from rlhub.trees import Array, starts_of
 
 _RUN = 1 << 16
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.dataset.steps import Steps, row_bytes, scan
+from rlhub.core.episode import ACTION, INFO, NEXT, OBSERVATION, REWARD, Block
+from rlhub.core.format import Conversion
+from rlhub.core.trees import Array, Key, nest
+from rlhub.dataset.gather import Steps, row_bytes, scan
 from rlhub.dataset.view import RETURN, View
-from rlhub.episode import ACTION, INFO, NEXT, OBSERVATION, REWARD, Block
 from rlhub.store.build import build_store
 from rlhub.store.manifest import Manifest
 from rlhub.store.reader import BlobLeaf
-from rlhub.trees import Array, Key, nest
 
 _BLOCK_BYTES = 16 << 20
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rlhub.dataset.steps import Steps, scan
+from rlhub.core.trees import Array, Key
+from rlhub.dataset.gather import Steps, scan
 from rlhub.dataset.view import View
 from rlhub.errors import UsageError
-from rlhub.trees import Array, Key
 
 _VALUES_AT_ONCE = 1 << 20
 _QUANTILE_VALUES = 1 << 23

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from rlhub import spaces
-from rlhub.dataset.steps import Steps
+from rlhub.core import spaces
+from rlhub.core.episode import FINAL_INFO, TERMINATED, TRUNCATED
+from rlhub.core.trees import Array, dotted
+from rlhub.core.wording import format_bytes
+from rlhub.dataset.gather import Steps
 from rlhub.dataset.view import RETURN, View
-from rlhub.episode import FINAL_INFO, TERMINATED, TRUNCATED
-from rlhub.trees import Array, dotted
-from rlhub.wording import format_bytes
 
 
 def origin_of(view: View) -> dict[str, Any]:

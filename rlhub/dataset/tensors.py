@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from tensordict import NonTensorData, NonTensorStack, TensorDict
 
+from rlhub.core.trees import Array, Key, nest
 from rlhub.errors import UsageError
-from rlhub.trees import Array, Key, nest
 
 
 def checked_device(device: str | torch.device | None) -> torch.device | None:

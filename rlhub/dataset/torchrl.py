@@ -8,13 +8,13 @@ from tensordict import TensorDict
 from torchrl.data import ReplayBuffer
 from torchrl.data.replay_buffers import ImmutableDatasetWriter, Storage
 
+from rlhub.core.trees import Key, KeyLike, key_list
 from rlhub.dataset.arguments import positions
-from rlhub.dataset.drawable import Drawable, steps_with_successor
-from rlhub.dataset.steps import all_keys, transition_keys
+from rlhub.dataset.gather import all_keys, transition_keys
+from rlhub.dataset.sampleable import Drawable, steps_with_successor
 from rlhub.dataset.tensors import floats_as_single, tensordict_of
 from rlhub.dataset.view import View, match_keys
 from rlhub.errors import UsageError
-from rlhub.trees import Key, KeyLike, key_list
 
 
 class DatasetStorage(Storage):  # type: ignore[misc]

@@ -7,14 +7,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from rlhub import spaces
+from rlhub.core import spaces
+from rlhub.core.episode import ACTION, FINAL_INFO, INFO, OBSERVATION, REWARD, TERMINATED, TRUNCATED
+from rlhub.core.images import is_image
+from rlhub.core.trees import Array, Key, KeyLike, Leaves, covers, dotted, starts_of
 from rlhub.dataset.columns import Column, Columns, Layout, selected
-from rlhub.episode import ACTION, FINAL_INFO, INFO, OBSERVATION, REWARD, TERMINATED, TRUNCATED
 from rlhub.errors import UsageError, did_you_mean
-from rlhub.reading.images import is_image
 from rlhub.store.manifest import Manifest, digest_of
 from rlhub.store.reader import Leaf, Store
-from rlhub.trees import Array, Key, KeyLike, Leaves, covers, dotted, starts_of
 
 RETURN: Key = ("return",)
 _STORED_GROUPS = {key[0] for key in (OBSERVATION, ACTION, REWARD, TERMINATED, TRUNCATED, INFO)}

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
+from rlhub.core.source import check_name
 from rlhub.errors import OfflineError, UsageError
-from rlhub.source import check_name
 
 _HUB_URL = re.compile(r"https://huggingface\.co/datasets/([^/]+/[^/]+)/resolve/([^/]+)/([^?]*)(\?.*)?")
 _HUB_SHORT = re.compile(r"hf://(?:datasets/)?([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/([^@]*))?(?:@(.+))?")

@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rlhub.core.progress import progress_bar
+from rlhub.core.source import file_chunks, is_litter
+from rlhub.core.spec import Origin
 from rlhub.errors import DownloadError, UnreachableError, import_extra
 from rlhub.fetch.addresses import check_online, shown
 from rlhub.fetch.files import NotFoundError, RemoteFile, StartOverError, open_spool
-from rlhub.progress import progress_bar
-from rlhub.source import file_chunks, is_litter
-from rlhub.spec import Origin
 from rlhub.store.disk import check_free_space
 from rlhub.store.manifest import digest_of
 

@@ -10,10 +10,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from rlhub.core.source import file_chunks, is_web_page
+from rlhub.core.spec import Origin
 from rlhub.errors import DownloadError, UnreachableError
 from rlhub.fetch.addresses import shown
-from rlhub.source import file_chunks, is_web_page
-from rlhub.spec import Origin
 
 
 class NotFoundError(DownloadError):

@@ -12,15 +12,15 @@ from pathlib import Path
 import requests
 import urllib3
 
+from rlhub.core.progress import progress_bar
+from rlhub.core.source import CHUNK_BYTES, file_chunks
+from rlhub.core.spec import Origin
+from rlhub.core.threads import breakable
 from rlhub.errors import DownloadError, UnreachableError, UsageError
 from rlhub.fetch.addresses import check_online, shown
 from rlhub.fetch.files import NotFoundError, RemoteFile, StartOverError, open_spool
-from rlhub.progress import progress_bar
-from rlhub.source import CHUNK_BYTES, file_chunks
-from rlhub.spec import Origin
 from rlhub.store.disk import check_free_space
 from rlhub.store.manifest import digest_of
-from rlhub.threads import breakable
 
 PAUSES = (0.5, 1.0, 2.0)
 """Seconds to wait before each retry. The count starts again whenever new bytes have arrived."""

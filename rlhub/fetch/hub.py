@@ -11,10 +11,10 @@ from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_url
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
+from rlhub.core.spec import Origin
 from rlhub.errors import DownloadError
 from rlhub.fetch.addresses import HubAddress, check_online, shown
 from rlhub.fetch.http import HttpFile, TransientError, pause_or_give_up, status_error, timeout
-from rlhub.spec import Origin
 
 T = TypeVar("T")
 

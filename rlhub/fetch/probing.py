@@ -5,12 +5,12 @@ from urllib.parse import quote
 
 import requests
 
+from rlhub.core.spec import Origin
 from rlhub.errors import CannotListError, RlhubError
 from rlhub.fetch.addresses import check_online, hub_address, is_in_bucket, mirrored
 from rlhub.fetch.buckets import Bucket
 from rlhub.fetch.http import timeout
 from rlhub.fetch.remote import RemoteSource
-from rlhub.spec import Origin
 
 UNKNOWN = "not probed: a web server cannot list a folder"
 

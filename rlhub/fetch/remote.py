@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+from rlhub.core.source import Source, check_name, list_files
+from rlhub.core.spec import Origin
 from rlhub.errors import CannotListError, DownloadError
 from rlhub.fetch.addresses import hub_address, is_in_bucket, mirrored, own_name, place_in, shown
 from rlhub.fetch.buckets import Bucket, BucketFile
 from rlhub.fetch.files import MirroredFile, NotFoundError, NotMirroredError, RemoteFile
 from rlhub.fetch.http import HttpFile
-from rlhub.source import Source, check_name, list_files
-from rlhub.spec import Origin
 from rlhub.store.disk import link_or_copy
 from rlhub.store.staging import new_file
 

@@ -6,9 +6,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from rlhub import registry
-from rlhub.conversion import Conversion, Format
-from rlhub.detection import format_of
+from rlhub.core.format import Conversion, Format
+from rlhub.core.source import LocalSource, Source
+from rlhub.core.spec import Origin
+from rlhub.core.threads import no_threads_left
 from rlhub.errors import (
     DamagedFileError,
     DownloadError,
@@ -20,14 +21,13 @@ from rlhub.errors import (
     UsageError,
 )
 from rlhub.fetch.addresses import check_online, mirrored, shown
-from rlhub.options import LIMITS
-from rlhub.request import Request
-from rlhub.source import LocalSource, Source
-from rlhub.spec import Origin
+from rlhub.loading import registry
+from rlhub.loading.detection import format_of
+from rlhub.loading.options import LIMITS
+from rlhub.loading.request import Request
 from rlhub.store.build import build_store
 from rlhub.store.disk import check_free_space
 from rlhub.store.manifest import Manifest
-from rlhub.threads import no_threads_left
 
 _FRESH_STARTS = 3
 

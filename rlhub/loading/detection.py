@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rlhub import registry
-from rlhub.conversion import Format
+from rlhub.core.format import Format
+from rlhub.core.source import Source, is_web_page
 from rlhub.errors import CannotListError, FormatError
-from rlhub.source import Source, is_web_page
+from rlhub.loading import registry
 
 _NOT_DATA = (".md", ".txt", ".rst", ".yaml", ".yml", ".png", ".gif", "license", "licence", "readme", ".gitattributes")
 

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from rlhub import spaces
-from rlhub.conversion import Conversion
+from rlhub.core import spaces
+from rlhub.core.episode import Block, Episode
+from rlhub.core.flat_rows import Rows, in_pieces, split_episodes
+from rlhub.core.format import Conversion
+from rlhub.core.goal_flags import ends_of_goal_data
+from rlhub.core.spec import Description, Environment
+from rlhub.core.trees import Tree, as_leaf, flatten
 from rlhub.dataset.dataset import Dataset, open_store
-from rlhub.episode import Block, Episode
 from rlhub.errors import FormatError, UsageError, did_you_mean
-from rlhub.options import checked_options
-from rlhub.reading.goal_flags import ends_of_goal_data
-from rlhub.reading.rows import Rows, in_pieces, split_episodes
-from rlhub.spec import Description, Environment
+from rlhub.loading.options import checked_options
 from rlhub.store.build import build_store
 from rlhub.store.staging import new_store
-from rlhub.trees import Tree, as_leaf, flatten
 
 _FIELDS = [field.name for field in fields(Episode) if field.name != "name"]
 _FACTS = ("id", "seed")

@@ -7,17 +7,18 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rlhub import cache, registry
-from rlhub.converting import fill
+from rlhub.core.home import home
+from rlhub.core.trees import KeyLike
 from rlhub.dataset.dataset import Dataset, open_store
 from rlhub.dataset.saving import write_view
 from rlhub.errors import DataWarning, OfflineError, RlhubError, StoreError, UsageError
 from rlhub.fetch.addresses import place_in
-from rlhub.options import LIMITS, checked_options
-from rlhub.request import Request, resolve
-from rlhub.store import staging
+from rlhub.loading import registry
+from rlhub.loading.convert import fill
+from rlhub.loading.options import LIMITS, checked_options
+from rlhub.loading.request import Request, resolve
+from rlhub.store import cache, staging
 from rlhub.store.manifest import Manifest, digest_of, read_manifest
-from rlhub.trees import KeyLike
 
 
 def load_dataset(
@@ -140,7 +141,7 @@ def _outdated(request: Request, error: RlhubError) -> Path | None:
 
 
 def _build(request: Request, *, refresh: bool) -> Path:
-    with staging.staging_folder(cache.home() / "staging") as folder:
+    with staging.staging_folder(home() / "staging") as folder:
         manifest = _write(folder, request, refresh=refresh)
         provenance = manifest["provenance"]
         # Named by content: processes that race to build one store all aim at one place, and one wins.

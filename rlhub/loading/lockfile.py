@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from rlhub.core.spec import Origin
 from rlhub.errors import LockError
 from rlhub.fetch.addresses import shown
-from rlhub.spec import Origin
 from rlhub.store.manifest import Manifest, digest_of, write_json
 from rlhub.store.staging import new_file
 

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rlhub import registry
+from rlhub.core.trees import KeyLike, dotted, key_list
 from rlhub.errors import UsageError, check_count, unknown_choice
-from rlhub.trees import KeyLike, dotted, key_list
+from rlhub.loading import registry
 
 LIMITS = ("max_steps", "max_episodes")
 

@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from functools import cache
 from importlib.metadata import entry_points
 
-from rlhub.conversion import Format
+from rlhub.core.format import Format
+from rlhub.core.spec import DatasetSpec, Family
 from rlhub.errors import UnknownDatasetError, did_you_mean, unknown_choice
-from rlhub.spec import DatasetSpec, Family
 
 
 @cache

@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rlhub import cache, registry
+from rlhub.core.home import home
+from rlhub.core.source import LocalSource
+from rlhub.core.spec import DatasetSpec, Origin
 from rlhub.errors import LockError, UnknownDatasetError, UsageError
 from rlhub.fetch.addresses import full_url, hub_address, own_name, shown
-from rlhub.options import LIMITS
-from rlhub.pins import Pin, read_lock
-from rlhub.source import LocalSource
-from rlhub.spec import DatasetSpec, Origin
-from rlhub.store import staging
+from rlhub.loading import registry
+from rlhub.loading.lockfile import Pin, read_lock
+from rlhub.loading.options import LIMITS
+from rlhub.store import cache, staging
 from rlhub.store.manifest import digest_of, is_store
 
 
@@ -58,12 +59,12 @@ class Request:
 
     @property
     def downloads(self) -> Path:
-        return cache.home() / "downloads" / self.source_key
+        return home() / "downloads" / self.source_key
 
     @property
     def folder(self) -> Path:
         """Holds this request's builds: one for each converter version and state of a local source."""
-        return cache.home() / "datasets" / cache.folder_name(self.name, [self.identity, self.options])
+        return home() / "datasets" / cache.folder_name(self.name, [self.identity, self.options])
 
     @property
     def pinned_folder(self) -> Path:

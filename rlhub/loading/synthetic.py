@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from rlhub import registry, spaces
-from rlhub.conversion import Conversion
+from rlhub.core import spaces
+from rlhub.core.episode import Episode
+from rlhub.core.format import Conversion
+from rlhub.core.spec import DatasetSpec, Description
 from rlhub.dataset.dataset import Dataset, open_store
-from rlhub.episode import Episode
 from rlhub.errors import UsageError, check_count
-from rlhub.spec import DatasetSpec, Description
+from rlhub.loading import registry
 from rlhub.store.build import build_store
 from rlhub.store.staging import new_store
 

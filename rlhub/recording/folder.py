@@ -10,19 +10,19 @@ from typing import Any
 
 import filelock
 
-from rlhub.conversion import Conversion
+from rlhub.core.episode import ACTION, Block, Episode, to_block
+from rlhub.core.format import Conversion
+from rlhub.core.spec import Description
+from rlhub.core.trees import Key, dotted
 from rlhub.dataset.saving import blocks_of
 from rlhub.dataset.view import whole_store
-from rlhub.episode import ACTION, Block, Episode, to_block
 from rlhub.errors import FormatError, StoreError, UsageError
 from rlhub.recording.journal import Journal, episode_record, heading_record
-from rlhub.spec import Description
 from rlhub.store import staging
 from rlhub.store.build import build_store
 from rlhub.store.disk import writing_to
 from rlhub.store.manifest import JOURNAL, MANIFEST, digest_of
 from rlhub.store.reader import Store
-from rlhub.trees import Key, dotted
 
 _LOCK = "recording.lock"
 _OWN_NAMES = (_LOCK, JOURNAL, MANIFEST, "meta.json", "observations", "steps", "episodes", "blobs")

@@ -15,10 +15,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from rlhub.episode import Block
+from rlhub.core.episode import Block
+from rlhub.core.metadata import parse_json
+from rlhub.core.trees import Array
 from rlhub.errors import DamagedFileError, StoreError
-from rlhub.reading.layouts import parse_json
-from rlhub.trees import Array
 
 VERSION = 1
 _FRAME = struct.Struct("<QI")

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from rlhub.episode import ACTION, INFO, OBSERVATION, Episode, Warn
+from rlhub.core.episode import ACTION, INFO, OBSERVATION, Episode, Warn
+from rlhub.core.trees import Key, as_leaf, cast_exactly, dotted, flatten, nest
 from rlhub.errors import FormatError, UsageError
-from rlhub.trees import Key, as_leaf, cast_exactly, dotted, flatten, nest
 
 UNSEEDED = -1
 

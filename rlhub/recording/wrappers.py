@@ -10,12 +10,12 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
-from rlhub import spaces
-from rlhub.episode import ACTION, OBSERVATION
+from rlhub.core import spaces
+from rlhub.core.episode import ACTION, OBSERVATION
+from rlhub.core.spec import PASSIVE_WRAPPERS, Description, Environment
 from rlhub.errors import UsageError
 from rlhub.recording.folder import Recording
 from rlhub.recording.trajectory import UNSEEDED, Trajectory, check_space
-from rlhub.spec import PASSIVE_WRAPPERS, Description, Environment
 
 _NOT_SETTINGS = ("render_mode", "num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
 

@@ -11,25 +11,25 @@ import numpy as np
 import torch
 from tensordict import TensorDict
 
+from rlhub.core.episode import OBSERVATION
+from rlhub.core.images import is_image
+from rlhub.core.trees import Array, Key, KeyLike
 from rlhub.dataset.dataset import Dataset, concat
-from rlhub.dataset.drawable import Drawable
-from rlhub.dataset.steps import Steps
+from rlhub.dataset.gather import Steps
+from rlhub.dataset.sampleable import Drawable
 from rlhub.dataset.tensors import checked_device
-from rlhub.episode import OBSERVATION
 from rlhub.errors import UsageError, check_count, check_fraction
-from rlhub.reading.images import is_image
 from rlhub.replay import placement
-from rlhub.replay.delivery import Delivery
-from rlhub.replay.gather import Gather, source_of
+from rlhub.replay.batch_spec import Gather, source_of
+from rlhub.replay.collate import Delivery
 from rlhub.replay.goals import with_goals
+from rlhub.replay.index_sampler import GOALS, SHIFTS, Order, Run, Shard
 from rlhub.replay.normalization import Rule, moments
-from rlhub.replay.order import GOALS, SHIFTS, Order, Run, Shard
 from rlhub.replay.transforms import Finish, Transform
 from rlhub.samplers import Goals, Prioritized, Sampler, Slices, Weighted, check_sampler
-from rlhub.trees import Array, Key, KeyLike
 
 if TYPE_CHECKING:
-    from rlhub.replay.priorities import Priorities
+    from rlhub.replay.sum_tree import Priorities
 
 # Small batches are gathered many at a time, which spreads NumPy's cost for each call. More would leave the cache.
 _RUN_BYTES = 2 << 20
@@ -119,10 +119,10 @@ class Batches:
         sampler = self.settings.sampler
         if not isinstance(sampler, Prioritized):
             return []
-        from rlhub.replay import priorities
+        from rlhub.replay import sum_tree
 
-        self._drawable_numbers = priorities.drawable_numbers
-        return [priorities.Priorities(size, (1 + sampler.epsilon) ** sampler.alpha) for size in self._sizes]
+        self._drawable_numbers = sum_tree.drawable_numbers
+        return [sum_tree.Priorities(size, (1 + sampler.epsilon) ** sampler.alpha) for size in self._sizes]
 
     def _sources(self, counts: Array) -> tuple[list[int], list[float]]:
         """How many steps can be drawn from each source, and its share of the rows."""

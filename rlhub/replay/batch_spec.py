@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.episode import ACTION, NEXT, OBSERVATION, REWARD
+from rlhub.core.trees import Array, Key, KeyLike, covers, dotted, key_list
 from rlhub.dataset.columns import Column, Layout
-from rlhub.dataset.drawable import steps_with_successor
-from rlhub.dataset.steps import Steps, all_keys, row_bytes, transition_keys, widened
+from rlhub.dataset.gather import Steps, all_keys, row_bytes, transition_keys, widened
+from rlhub.dataset.sampleable import steps_with_successor
 from rlhub.dataset.view import View, match_keys
-from rlhub.episode import ACTION, NEXT, OBSERVATION, REWARD
 from rlhub.errors import UsageError
 from rlhub.replay.goals import GoalSteps
-from rlhub.replay.spans import Span, span_of
+from rlhub.replay.n_step import Span, span_of
 from rlhub.samplers import Goals, Offsets, Shape, Slices
 from rlhub.store.reader import Leaf
-from rlhub.trees import Array, Key, KeyLike, covers, dotted, key_list
 
 GOAL: Key = ("goal",)
 _RETURN_TO_GO: Key = ("return_to_go",)

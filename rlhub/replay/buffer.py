@@ -16,17 +16,17 @@ import torch
 from tensordict import TensorDict
 from torch.utils.data import IterableDataset
 
+from rlhub.core.timers import Timers
+from rlhub.core.trees import Array, KeyLike, as_leaf, key_list
 from rlhub.dataset.arguments import positions
 from rlhub.dataset.dataset import Dataset
 from rlhub.errors import UsageError, check_count
-from rlhub.replay.batches import Batches, Gathered, Settings
+from rlhub.replay.batch_source import Batches, Gathered, Settings
+from rlhub.replay.distributed import Passes, pass_batches_through, rank_shard, worker_shard
+from rlhub.replay.index_sampler import Shard
 from rlhub.replay.normalization import Normalize, rules_of
-from rlhub.replay.order import Shard
 from rlhub.replay.transforms import Transform, transformed
-from rlhub.replay.workers import Passes, pass_batches_through, rank_shard, worker_shard
 from rlhub.samplers import Sampler, Slices, Uniform
-from rlhub.timers import Timers
-from rlhub.trees import Array, KeyLike, as_leaf, key_list
 
 # An endless sampler's passes in a DataLoader start this many batches apart, so that they never overlap.
 _PASS_BATCHES = 1 << 28

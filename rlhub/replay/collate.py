@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from tensordict import TensorDict
 
+from rlhub.core.trees import Array, Key, nest
 from rlhub.dataset.tensors import as_tensor
-from rlhub.replay.gather import source_of
+from rlhub.replay.batch_spec import source_of
 from rlhub.replay.placement import DeviceRows
 from rlhub.replay.transforms import Finish
-from rlhub.trees import Array, Key, nest
 
 
 def _assemble(tree: dict[str, Any], tensors: dict[Key, Any], size: torch.Size, device: Any) -> list[TensorDict]:

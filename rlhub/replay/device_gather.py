@@ -6,15 +6,15 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from rlhub.dataset.steps import Steps
-from rlhub.episode import INFO, NEXT, REWARD, TERMINATED, TRUNCATED
+from rlhub.core.episode import INFO, NEXT, REWARD, TERMINATED, TRUNCATED
+from rlhub.core.trees import Array, Key, covers, dotted
+from rlhub.dataset.gather import Steps
 from rlhub.errors import UsageError
 from rlhub.replay import tables
-from rlhub.replay.batches import Batches, read_drawn
+from rlhub.replay.batch_source import Batches, read_drawn
+from rlhub.replay.batch_spec import source_of
 from rlhub.replay.buffer import ReplayBuffer
 from rlhub.replay.device_view import DeviceView
-from rlhub.replay.gather import source_of
-from rlhub.trees import Array, Key, covers, dotted
 
 # Four int64 numbers say where an episode starts and how long it is, and one flag whether its end is known.
 _EPISODE_BYTES = 33

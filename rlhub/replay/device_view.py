@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlhub.core.trees import Array, Key
 from rlhub.dataset.columns import Column, Layout
 from rlhub.dataset.view import View
 from rlhub.replay import tables
-from rlhub.trees import Array, Key
 
 
 class TorchArrays:

@@ -9,7 +9,7 @@ import torch.distributed as distributed
 from torch.utils.data import default_collate, default_convert, get_worker_info
 
 from rlhub.errors import UsageError, check_count
-from rlhub.replay.order import Shard
+from rlhub.replay.index_sampler import Shard
 
 _MOST_WORKERS = 256
 

@@ -4,9 +4,9 @@ import math
 from itertools import accumulate
 from typing import Self
 
-from rlhub.dataset.steps import Steps, lazy, widened
+from rlhub.core.trees import Array
+from rlhub.dataset.gather import Steps, lazy, widened
 from rlhub.samplers import Goals
-from rlhub.trees import Array
 
 
 class GoalSteps(Steps):

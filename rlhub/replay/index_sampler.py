@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rlhub.core.trees import Array
 from rlhub.dataset.view import index_dtype
 from rlhub.errors import UsageError
 from rlhub.samplers import Epochs, Prioritized, Sampler
-from rlhub.trees import Array
 
 if TYPE_CHECKING:
-    from rlhub.replay.priorities import Priorities
+    from rlhub.replay.sum_tree import Priorities
 
 _CHOICE, _SHUFFLE, GOALS, SHIFTS = range(4)
 # Smaller orders stay in the cache, and are not worth loading Numba for.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rlhub.compiled import copy_bytes, kernel, prefetch
-from rlhub.trees import Array
+from rlhub.core.numba_kernels import copy_bytes, kernel, prefetch
+from rlhub.core.trees import Array
 
 _ROWS_AHEAD = 32
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlhub.dataset.steps import Steps
-from rlhub.trees import Array
+from rlhub.core.trees import Array
+from rlhub.dataset.gather import Steps
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from typing import TypeAlias, TypeGuard
 
 import torch
 
+from rlhub.core.episode import OBSERVATION, REWARD, TERMINATED, TRUNCATED
+from rlhub.core.trees import Key, KeyLike, covers, dotted, key_list
 from rlhub.dataset.dataset import Dataset
-from rlhub.dataset.statistics import column_quantiles
+from rlhub.dataset.stats import column_quantiles
 from rlhub.dataset.view import match_keys
-from rlhub.episode import OBSERVATION, REWARD, TERMINATED, TRUNCATED
 from rlhub.errors import UsageError, did_you_mean
-from rlhub.trees import Key, KeyLike, covers, dotted, key_list
 
 Moments = tuple[torch.Tensor, torch.Tensor]
 """What is subtracted, and what the rest is divided by."""

@@ -8,12 +8,12 @@ import torch
 from tensordict import TensorDict, is_tensor_collection
 from tensordict.utils import is_non_tensor
 
+from rlhub.core.trees import Key, KeyLike, Leaves, as_leaf, cast_exactly, dotted, flatten
 from rlhub.dataset.dataset import Dataset
 from rlhub.dataset.tensors import checked_device, floats_as_single, tensordict_of
 from rlhub.errors import FormatError, UsageError, check_count, check_fraction
 from rlhub.replay.buffer import ReplayBuffer
-from rlhub.replay.order import Stream
-from rlhub.trees import Key, KeyLike, Leaves, as_leaf, cast_exactly, dotted, flatten
+from rlhub.replay.index_sampler import Stream
 
 _REWARD, _TERMINATED, _TRUNCATED, _DONE = (("next", name) for name in ("reward", "terminated", "truncated", "done"))
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from rlhub.core.episode import ACTION, OBSERVATION
+from rlhub.core.trees import Array, Key, aligned_bytes
 from rlhub.dataset.columns import Column
 from rlhub.dataset.view import View
-from rlhub.episode import ACTION, OBSERVATION
 from rlhub.replay import readahead, tables
 from rlhub.store.reader import WIDE_ROW_BYTES, BlobLeaf, Leaf
-from rlhub.trees import Array, Key, aligned_bytes
 
 COMPILED_FROM_STEPS = 100_000
 """Smaller views stay in the processor's cache, and are not worth the half second that Numba takes to load."""
@@ -65,7 +65,7 @@ class _WideColumn(Column):
 
 class _CompiledColumn(Column):
     def __init__(self, column: Column) -> None:
-        from rlhub.replay.copying import copy_rows
+        from rlhub.replay.kernels import copy_rows
 
         super().__init__(column.leaves, column.layout)
         self._copy_rows, self._recycler = copy_rows, _Recycler()

@@ -8,9 +8,9 @@ import mmap
 
 import numpy as np
 
+from rlhub.core.trees import Array
 from rlhub.dataset.columns import Column
 from rlhub.store.reader import StoredLeaf
-from rlhub.trees import Array
 
 try:
     import resource

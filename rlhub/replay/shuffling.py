@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rlhub.compiled import kernel, prefetch
-from rlhub.trees import Array
+from rlhub.core.numba_kernels import kernel, prefetch
+from rlhub.core.trees import Array
 
 _SWAPS_AHEAD = 32
 _WORDS_AT_ONCE = 1 << 14

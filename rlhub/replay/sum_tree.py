@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rlhub.compiled import kernel, prefetch
-from rlhub.trees import Array, aligned_bytes
+from rlhub.core.numba_kernels import kernel, prefetch
+from rlhub.core.trees import Array, aligned_bytes
 
 _FAN = 8
 _TINY = float(np.finfo(np.float64).tiny)

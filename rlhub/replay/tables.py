@@ -7,11 +7,11 @@ from itertools import chain
 import numpy as np
 import torch
 
+from rlhub.core.episode import OBSERVATION
+from rlhub.core.trees import Key
 from rlhub.dataset.columns import Column, Layout
-from rlhub.dataset.steps import Steps, scan
+from rlhub.dataset.gather import Steps, scan
 from rlhub.dataset.view import View
-from rlhub.episode import OBSERVATION
-from rlhub.trees import Key
 
 _BYTES_AT_ONCE = 16 << 20
 

@@ -9,11 +9,11 @@ from typing import TypeAlias
 import torch
 from tensordict import TensorDict, TensorDictBase
 
+from rlhub.core.images import channel_axis
+from rlhub.core.trees import Key
 from rlhub.errors import UsageError
-from rlhub.reading.images import channel_axis
-from rlhub.replay.gather import source_of
+from rlhub.replay.batch_spec import source_of
 from rlhub.replay.normalization import Moments
-from rlhub.trees import Key
 
 Transform: TypeAlias = Callable[[TensorDict], TensorDict]
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rlhub.core.trees import Array, as_leaf
 from rlhub.dataset.dataset import Dataset
-from rlhub.dataset.drawable import Drawable
+from rlhub.dataset.sampleable import Drawable
 from rlhub.errors import FormatError, UsageError
-from rlhub.replay.priorities import Priorities
+from rlhub.replay.sum_tree import Priorities
 from rlhub.samplers import Weighted
-from rlhub.trees import Array, as_leaf
 
 
 def weight_trees(sampler: Weighted, dataset: Dataset, drawable: Drawable, sizes: Sequence[int]) -> list[Priorities]:

@@ -8,15 +8,15 @@ from markupsafe import Markup
 
 from rlhub.checking.check import check
 from rlhub.checking.finding import Finding
-from rlhub.dataset import display
+from rlhub.core.episode import ACTION, OBSERVATION, REWARD
+from rlhub.core.trees import Key, dotted
 from rlhub.dataset.dataset import Dataset, view_of
-from rlhub.dataset.facts import ends_terminated, name_of, origin_of, overview, returns_of
-from rlhub.dataset.steps import spread_over
+from rlhub.dataset.gather import spread_over
+from rlhub.dataset.summary import ends_terminated, name_of, origin_of, overview, returns_of
 from rlhub.dataset.view import View
-from rlhub.drawing import charts, markup
-from rlhub.drawing.markup import section, tag
-from rlhub.episode import ACTION, OBSERVATION, REWARD
-from rlhub.trees import Key, dotted
+from rlhub.reporting import notebook
+from rlhub.reporting.html import charts, markup
+from rlhub.reporting.html.markup import section, tag
 
 _MOST_HISTOGRAMS, _MOST_NOTES = 64, 50
 _SMALL = (210, 115)
@@ -46,7 +46,7 @@ def _episodes(view: View) -> Markup:
 
 def _distributions(view: View, title: str, *groups: Key) -> Markup | None:
     frames = view.frame_keys if OBSERVATION in groups else []
-    keys = [key for group in groups for key in display.number_keys(view, group)]
+    keys = [key for group in groups for key in notebook.number_keys(view, group)]
     steps, positions = spread_over(view, keys), 0
     figures: list[Markup] = []
     for key in keys:
@@ -60,7 +60,7 @@ def _distributions(view: View, title: str, *groups: Key) -> Markup | None:
     for key in frames[:_MOST_HISTOGRAMS]:
         pixels = spread_over(view, [key], most=64).column(key)
         figures.append(charts.histogram(f"{dotted(key)}, sampled pixels", pixels, size=_SMALL))
-    pictures = display.sample_frames(view) if frames else []
+    pictures = notebook.sample_frames(view) if frames else []
     return section(title, tag("p", " ".join(notes), class_="note"), markup.row(figures), *pictures) if figures else None
 
 
@@ -69,7 +69,7 @@ def _browser(view: View) -> list[Markup]:
     ranked = np.argsort(view.lengths if returns is None else np.nan_to_num(returns, nan=-np.inf), kind="stable")
     names = ("Longest", "Median", "Shortest") if returns is None else ("Best", "Median", "Worst")
     numbers = ranked[[-1, len(ranked) // 2, 0]].tolist()
-    return [tag("div", display.episode(view, n), data_tab=name) for name, n in zip(names, numbers, strict=True)]
+    return [tag("div", notebook.episode(view, n), data_tab=name) for name, n in zip(names, numbers, strict=True)]
 
 
 def _provenance(view: View) -> dict[str, Any]:
@@ -102,6 +102,6 @@ def dataset_page(dataset: Dataset) -> str:
         section("Episodes", *_browser(view)),
         _distributions(view, "Actions and rewards", ACTION, REWARD),
         _distributions(view, "Observations", OBSERVATION),
-        section("Fields", display.schema(view)),
+        section("Fields", notebook.schema(view)),
         section("Provenance", markup.facts(_provenance(view))),
     )

@@ -5,14 +5,14 @@ import math
 import numpy as np
 from markupsafe import Markup
 
-from rlhub.dataset.facts import field_rows, name_of, overview, returns_of
-from rlhub.dataset.steps import Steps, row_bytes, spread_over
+from rlhub.core.episode import ACTION, OBSERVATION, REWARD
+from rlhub.core.trees import Array, Key, dotted
+from rlhub.dataset.gather import Steps, row_bytes, spread_over
+from rlhub.dataset.summary import field_rows, name_of, overview, returns_of
 from rlhub.dataset.view import View
-from rlhub.drawing import charts, markup, pictures
-from rlhub.drawing.axes import COLOURS
-from rlhub.drawing.markup import tag
-from rlhub.episode import ACTION, OBSERVATION, REWARD
-from rlhub.trees import Array, Key, dotted
+from rlhub.reporting.html import charts, markup, pictures
+from rlhub.reporting.html.axes import COLOURS
+from rlhub.reporting.html.markup import tag
 
 _MOST_CAMERAS, _MOST_FRAMES, _FILM_BYTES = 4, 160, 1_400_000
 _MOST_FIELDS, _MOST_LINES, _PLOT_BYTES = 10, len(COLOURS), 32 << 20

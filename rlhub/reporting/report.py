@@ -7,7 +7,7 @@ from typing import Any
 
 from rlhub.dataset.dataset import Dataset
 from rlhub.errors import StoreError, UsageError
-from rlhub.reporting.datasets import dataset_page
+from rlhub.reporting.dataset_page import dataset_page
 from rlhub.store.manifest import is_store
 from rlhub.store.staging import new_file
 
@@ -48,7 +48,7 @@ def report(subject: Any, out: str | os.PathLike[str]) -> Path:
     if isinstance(subject, Dataset):
         page = dataset_page(subject)
     else:
-        from rlhub.reporting.runs import runs_page  # It needs torch.
+        from rlhub.reporting.run_page import runs_page  # It needs torch.
 
         several = list(subject) if isinstance(subject, Iterable) and not isinstance(subject, str) else [subject]
         page = runs_page(list(dict.fromkeys(path for given in several or [subject] for path in _run_folders(given))))

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from rlhub.drawing import bands, markup
-from rlhub.drawing.markup import section, tag
 from rlhub.reporting.groups import SavedRun, SeedGroup, grouped
-from rlhub.training.sweeps.outcomes import score_of, series_of
+from rlhub.reporting.html import bands, markup
+from rlhub.reporting.html.markup import section, tag
+from rlhub.sweeps.outcomes import score_of, series_of
 
 _SCORES = ("/return", "/normalized", "/success_rate", "_gap")
 _SPEED = "updates_per_second"

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from rlhub.dataset.facts import field_rows, overview
+from rlhub.dataset.summary import field_rows, overview
 from rlhub.dataset.view import View
 
 _HUB_LICENCES = (

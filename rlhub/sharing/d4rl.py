@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from rlhub.core.episode import ACTION, FINAL_INFO, INFO, OBSERVATION
+from rlhub.core.progress import progress_bar
+from rlhub.dataset.gather import scan
 from rlhub.dataset.saving import d4rl_names, d4rl_values
-from rlhub.dataset.steps import scan
 from rlhub.dataset.view import View
-from rlhub.episode import ACTION, FINAL_INFO, INFO, OBSERVATION
-from rlhub.progress import progress_bar
-from rlhub.sharing.fitting import Hdf5Names, for_hdf5, note_description, require_actions_and_rewards
+from rlhub.sharing.lossy import Hdf5Names, for_hdf5, note_description, require_actions_and_rewards
 
 
 def write_d4rl(view: View, path: Path) -> list[str]:

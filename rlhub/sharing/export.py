@@ -7,9 +7,9 @@ from pathlib import Path
 from rlhub.dataset.dataset import Dataset, view_of
 from rlhub.errors import DataWarning, unknown_choice
 from rlhub.sharing.d4rl import write_d4rl
-from rlhub.sharing.exchange import is_exchange, write_exchange
 from rlhub.sharing.minari import is_minari, write_minari
 from rlhub.sharing.torchrl import write_torchrl
+from rlhub.sharing.zarr import is_exchange, write_exchange
 from rlhub.store.staging import new_file, new_store
 
 FORMATS = ("zarr", "minari", "d4rl", "torchrl")

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from rlhub.dataset.facts import ends_terminated
+from rlhub.core.episode import ACTION, FINAL_INFO, REWARD
+from rlhub.core.trees import Array, Key, dotted
+from rlhub.dataset.summary import ends_terminated
 from rlhub.dataset.view import RETURN, View
-from rlhub.episode import ACTION, FINAL_INFO, REWARD
 from rlhub.errors import FormatError, UsageError
-from rlhub.trees import Array, Key, dotted
 
 
 def require_actions_and_rewards(view: View, format: str) -> None:

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from rlhub import spaces
+from rlhub.core import spaces
+from rlhub.core.episode import ACTION, FINAL_INFO, INFO, OBSERVATION, REWARD, TERMINATED, TRUNCATED, Block, take
+from rlhub.core.progress import progress_bar
+from rlhub.core.spaces import Space
+from rlhub.core.trees import Array, Key, Leaves, starts_of
 from rlhub.dataset.saving import blocks_of
 from rlhub.dataset.view import View
-from rlhub.episode import ACTION, FINAL_INFO, INFO, OBSERVATION, REWARD, TERMINATED, TRUNCATED, Block, take
-from rlhub.progress import progress_bar
-from rlhub.sharing.fitting import Hdf5Names, for_hdf5, require_actions_and_rewards, with_next_observations
-from rlhub.spaces import Space
+from rlhub.sharing.lossy import Hdf5Names, for_hdf5, require_actions_and_rewards, with_next_observations
 from rlhub.store.manifest import write_json
-from rlhub.trees import Array, Key, Leaves, starts_of
 
 _GROUPS = {
     OBSERVATION: "observations",

@@ -4,13 +4,13 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from rlhub import cache
+from rlhub.core.home import home
+from rlhub.core.source import list_files
 from rlhub.dataset.dataset import Dataset, view_of
 from rlhub.errors import UsageError
 from rlhub.fetch.addresses import check_online, full_url
 from rlhub.sharing.card import dataset_card
-from rlhub.sharing.exchange import write_exchange
-from rlhub.source import list_files
+from rlhub.sharing.zarr import write_exchange
 from rlhub.store.staging import staging_folder
 from rlhub.store.tables import TABLES
 
@@ -74,7 +74,7 @@ def push(
     present = set(ask(url, lambda: api.list_repo_files(repo, repo_type="dataset")))
     if not overwrite and present - {".gitattributes", "README.md"} and "episodes/final_known/zarr.json" not in present:
         raise UsageError(f"{repo} holds other data. Choose another name, or pass overwrite=True (--overwrite).")
-    with staging_folder(cache.home() / "staging") as folder:
+    with staging_folder(home() / "staging") as folder:
         write_exchange(view, folder)
         (folder / "README.md").write_bytes(dataset_card(view, repo).encode())
         names = list_files(folder)

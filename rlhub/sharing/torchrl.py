@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from rlhub.dataset.steps import all_keys, row_bytes, scan
+from rlhub.core.progress import progress_bar
+from rlhub.dataset.gather import all_keys, row_bytes, scan
 from rlhub.dataset.view import View
-from rlhub.progress import progress_bar
-from rlhub.sharing.fitting import listed, note_description, with_next_observations
+from rlhub.sharing.lossy import listed, note_description, with_next_observations
 from rlhub.store.disk import check_free_space
 from rlhub.store.names import Paths
 

@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.episode import OBSERVATION
+from rlhub.core.progress import progress_bar
+from rlhub.core.spec import Description
+from rlhub.core.trees import Array, Key, Leaves
+from rlhub.dataset.gather import Steps, scan
 from rlhub.dataset.saving import blocks_of
-from rlhub.dataset.steps import Steps, scan
 from rlhub.dataset.view import View
-from rlhub.episode import OBSERVATION
-from rlhub.progress import progress_bar
-from rlhub.spec import Description
 from rlhub.store.names import Paths
 from rlhub.store.tables import EXCHANGE_VERSION, TABLES, row_counts, table_rows
-from rlhub.trees import Array, Key, Leaves
 
 # About 256 chunks an array: a sample then fetches little, and a repository has few files.
 CHUNK_BYTES = (1 << 20, 64 << 20)

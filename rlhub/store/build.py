@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.episode import ACTION, FINAL_INFO, INFO, TERMINATED, TRUNCATED, Block, Episode, to_block
+from rlhub.core.episode import ACTION, FINAL_INFO, INFO, TERMINATED, TRUNCATED, Block, Episode, to_block
+from rlhub.core.format import Conversion
+from rlhub.core.progress import progress_bar
+from rlhub.core.spaces import leaf_spaces
+from rlhub.core.trees import Leaves, cast_exactly, dotted
 from rlhub.errors import FormatError
-from rlhub.progress import progress_bar
-from rlhub.spaces import leaf_spaces
-from rlhub.store.frames import with_frames_prepared
+from rlhub.store.image_encoding import with_frames_prepared
 from rlhub.store.manifest import Manifest
 from rlhub.store.writer import StoreWriter
-from rlhub.trees import Leaves, cast_exactly, dotted
 
 
 def build_store(

@@ -16,19 +16,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
+from rlhub.core.home import home
+from rlhub.core.progress import logger
 from rlhub.errors import StoreError
-from rlhub.progress import logger
 from rlhub.store import staging
 from rlhub.store.disk import writing_to
 from rlhub.store.manifest import MANIFEST, Manifest, digest_of, read_manifest
 
 _PATIENCE_SECONDS = 2.0
-
-
-def home() -> Path:
-    return Path(os.environ.get("RLHUB_HOME") or platformdirs.user_cache_dir("rlhub")).expanduser().absolute()
 
 
 def folder_name(name: str, identity: Any) -> str:

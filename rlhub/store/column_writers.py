@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.store.output import HashedFile, Output
+from rlhub.core.trees import Array, Key, cast_exactly
+from rlhub.store.file_writer import HashedFile, Output
 from rlhub.store.packing import Packed
-from rlhub.trees import Array, Key, cast_exactly
 
 
 def encoding_of(values: Array) -> str:

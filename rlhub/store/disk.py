@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from rlhub.core.wording import format_bytes
 from rlhub.errors import DiskSpaceError, StoreError
-from rlhub.wording import format_bytes
 
 
 def check_free_space(folder: Path, needed: int, purpose: str) -> None:

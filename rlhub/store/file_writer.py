@@ -6,7 +6,7 @@ from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
-from rlhub.trees import Array, aligned_bytes
+from rlhub.core.trees import Array, aligned_bytes
 
 PIECE_BYTES = 2 << 20
 """A huge page. Linux keeps a file that is written in these as huge pages, which take a tenth of the time to map."""

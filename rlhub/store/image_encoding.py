@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.episode import Block, apart_from_finals
+from rlhub.core.episode import Block, apart_from_finals
+from rlhub.core.format import Conversion
+from rlhub.core.images import EncodedImage, decode_images, is_image, resized
+from rlhub.core.trees import Array, Key, dotted, starts_of
 from rlhub.errors import FormatError
-from rlhub.reading.images import EncodedImage, decode_images, is_image, resized
 from rlhub.store.packing import pack_files, pack_frames
-from rlhub.trees import Array, Key, dotted, starts_of
 
 
 def _is_encoded(values: Array) -> bool:

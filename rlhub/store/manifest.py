@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rlhub import spaces
+from rlhub.core import spaces
+from rlhub.core.limits import check_expansion
+from rlhub.core.source import check_name
+from rlhub.core.spec import Description
 from rlhub.errors import FormatError, StoreError
-from rlhub.limits import check_expansion
-from rlhub.source import check_name
-from rlhub.spec import Description
 from rlhub.store.tables import row_counts
 
 FORMAT_VERSION = 1

@@ -3,7 +3,7 @@
 import hashlib
 import re
 
-from rlhub.trees import Key
+from rlhub.core.trees import Key
 
 _TENSORDICT_RESERVED = {"shape", "device", "_type", "_class", "_format_version", "_names"}
 _WINDOWS_RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)

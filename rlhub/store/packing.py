@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.threads import in_runs
+from rlhub.core.trees import Array
 from rlhub.errors import StoreError
-from rlhub.threads import in_runs
-from rlhub.trees import Array
 
 KEY_FRAME_EVERY = 32
 

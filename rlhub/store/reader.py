@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.images import decode_images
+from rlhub.core.progress import progress_bar
+from rlhub.core.source import file_chunks
+from rlhub.core.trees import Array, Key, aligned_bytes, starts_of
 from rlhub.errors import StoreError
-from rlhub.progress import progress_bar
-from rlhub.reading.images import decode_images
-from rlhub.source import file_chunks
 from rlhub.store.manifest import MANIFEST, REBUILD, checksum, read_manifest
 from rlhub.store.packing import unpack_frames
-from rlhub.trees import Array, Key, aligned_bytes, starts_of
 
 WIDE_ROW_BYTES = 2048
 

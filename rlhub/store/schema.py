@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from rlhub import spaces
-from rlhub.conversion import Conversion
-from rlhub.reading.images import is_image
-from rlhub.spaces import Space
-from rlhub.store.columns import Column
-from rlhub.trees import Key, dotted, nest
+from rlhub.core import spaces
+from rlhub.core.format import Conversion
+from rlhub.core.images import is_image
+from rlhub.core.spaces import Space
+from rlhub.core.trees import Key, dotted, nest
+from rlhub.store.column_writers import Column
 
 
 def fitted_space(

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rlhub.episode import REWARD, TERMINATED, TRUNCATED, Block
-from rlhub.trees import Leaves, starts_of
+from rlhub.core.episode import REWARD, TERMINATED, TRUNCATED, Block
+from rlhub.core.trees import Leaves, starts_of
 
 TABLES = ("observations", "steps", "episodes")
 EXCHANGE_VERSION = 1

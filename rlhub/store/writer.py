@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.episode import ACTION, FINAL_INFO, INFO, OBSERVATION, Block
+from rlhub.core.episode import ACTION, FINAL_INFO, INFO, OBSERVATION, Block
+from rlhub.core.format import Conversion
+from rlhub.core.trees import Array, Key, Leaves, cast_exactly, dotted, nest
 from rlhub.errors import FormatError
-from rlhub.store.columns import ArrayFile, Column, decoded_layout, encoding_of
+from rlhub.store.column_writers import ArrayFile, Column, decoded_layout, encoding_of
+from rlhub.store.file_writer import Output
 from rlhub.store.manifest import FORMAT_VERSION, MANIFEST, Manifest, checksum, content_digest, write_json
 from rlhub.store.names import Paths
-from rlhub.store.output import Output
 from rlhub.store.schema import fitted_space
 from rlhub.store.tables import row_counts, table_rows
-from rlhub.trees import Array, Key, Leaves, cast_exactly, dotted, nest
 
 
 def _is_extra(key: Key) -> bool:

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rlhub import loading
 from rlhub.dataset.dataset import Dataset
-from rlhub.dataset.facts import origin_of
+from rlhub.dataset.summary import origin_of
 from rlhub.errors import UsageError, check_count
-from rlhub.request import resolve
+from rlhub.loading.load import load
+from rlhub.loading.request import resolve
 from rlhub.training.registry import find_algorithm, portable
 
 
@@ -24,7 +24,7 @@ def _with_name(source: Any) -> tuple[str, Dataset]:
     """A name depends on nothing but its dataset, so that the runs are found again in other company."""
     if not isinstance(source, Dataset):
         request = resolve(source, {})
-        return request.name, loading.load(request)
+        return request.name, load(request)
     view = source._view
     if view.store:
         return str(view.about["provenance"].get("name") or view.store.path.name), source

@@ -5,9 +5,9 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-from rlhub.training.sweeps.grid import spelt
-from rlhub.training.sweeps.table import Row
-from rlhub.wording import printable
+from rlhub.core.wording import printable
+from rlhub.sweeps.grid import spelt
+from rlhub.sweeps.table import Row
 
 
 def _cell(value: Any) -> Any:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from rlhub.drawing.bands import Band, band_of
-from rlhub.drawing.panels import Panel, standalone_figure
-from rlhub.training.sweeps.outcomes import NORMALISED, RETURN, Outcome, series_of
+from rlhub.reporting.html.bands import Band, band_of
+from rlhub.reporting.html.panels import Panel, standalone_figure
+from rlhub.sweeps.outcomes import NORMALISED, RETURN, Outcome, series_of
 
 _QUANTITIES = {"return": "return", "normalized": "normalised score", "success_rate": "success rate"}
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from rlhub.training.sweeps.outcomes import NORMALISED, RETURN
-from rlhub.training.sweeps.table import Row, caveats, decimals_for, label_of
-from rlhub.wording import printable
+from rlhub.core.wording import printable
+from rlhub.sweeps.outcomes import NORMALISED, RETURN
+from rlhub.sweeps.table import Row, caveats, decimals_for, label_of
 
 _PAGE_CHARACTERS = 80
 _ESCAPES = str.maketrans(

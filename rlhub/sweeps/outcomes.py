@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rlhub.sweeps.plan import Group
 from rlhub.training.runs import RunFolder
-from rlhub.training.sweeps.plan import Group
 
 RETURN, NORMALISED = "return", "normalised"
 _LOSS = "validation/loss"

@@ -9,10 +9,10 @@ from typing import Any
 
 from rlhub.dataset.dataset import Dataset
 from rlhub.errors import UsageError, unknown_choice
+from rlhub.sweeps import bridge
+from rlhub.sweeps.arguments import checked_seeds, named_algorithms, named_datasets
+from rlhub.sweeps.grid import Choice, checked_axes, plain, point_folder, point_label
 from rlhub.training.runs import RunFolder
-from rlhub.training.sweeps import bridge
-from rlhub.training.sweeps.arguments import checked_seeds, named_algorithms, named_datasets
-from rlhub.training.sweeps.grid import Choice, checked_axes, plain, point_folder, point_label
 
 CSV_FILE, LATEX_FILE, CURVES_FILE = "results.csv", "results.tex", "curves.svg"
 

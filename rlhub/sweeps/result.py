@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 
 from rlhub.store.staging import new_file
+from rlhub.sweeps.csv_table import as_csv
+from rlhub.sweeps.curves import as_svg
+from rlhub.sweeps.latex_table import as_latex
+from rlhub.sweeps.outcomes import outcomes_of
+from rlhub.sweeps.plan import CSV_FILE, CURVES_FILE, LATEX_FILE, Group
+from rlhub.sweeps.table import Row, Table, score_rows
 from rlhub.training.result import Run, load_run
-from rlhub.training.sweeps.csv_table import as_csv
-from rlhub.training.sweeps.curves import as_svg
-from rlhub.training.sweeps.latex_table import as_latex
-from rlhub.training.sweeps.outcomes import outcomes_of
-from rlhub.training.sweeps.plan import CSV_FILE, CURVES_FILE, LATEX_FILE, Group
-from rlhub.training.sweeps.table import Row, Table, score_rows
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

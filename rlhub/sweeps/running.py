@@ -11,12 +11,12 @@ from typing import Any
 
 import torch
 
+from rlhub.core.processes import WorkerError, locally, on_ray
+from rlhub.core.progress import logger
+from rlhub.core.threads import cores
 from rlhub.errors import RlhubError, UsageError, import_extra
-from rlhub.progress import logger
-from rlhub.threads import cores
-from rlhub.training.sweeps import bridge
-from rlhub.training.sweeps.plan import Group, unfinished_seeds
-from rlhub.workers import WorkerError, locally, on_ray
+from rlhub.sweeps import bridge
+from rlhub.sweeps.plan import Group, unfinished_seeds
 
 Problems = dict[int, str | None]
 """What went wrong for each seed, if anything."""

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from rlhub.core.wording import counted, printable
 from rlhub.dataset.dataset import Dataset
 from rlhub.errors import check_count
-from rlhub.training.sweeps.plan import plan_groups
-from rlhub.training.sweeps.result import Sweep, sum_up
-from rlhub.training.sweeps.running import run_groups
-from rlhub.wording import counted, printable
+from rlhub.sweeps.plan import plan_groups
+from rlhub.sweeps.result import Sweep, sum_up
+from rlhub.sweeps.running import run_groups
 
 Source = Dataset | str | os.PathLike[str]
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.drawing import markup
+from rlhub.core.wording import aligned, counted
+from rlhub.reporting.html import markup
+from rlhub.sweeps.grid import point_label
+from rlhub.sweeps.outcomes import NORMALISED, RETURN, Outcome
 from rlhub.training.evaluation.scores import aggregate
-from rlhub.training.sweeps.grid import point_label
-from rlhub.training.sweeps.outcomes import NORMALISED, RETURN, Outcome
-from rlhub.wording import aligned, counted
 
 Row = dict[str, Any]
 

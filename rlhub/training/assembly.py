@@ -5,11 +5,11 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 
+from rlhub.core.progress import logger
+from rlhub.core.timers import Timers
 from rlhub.dataset.dataset import Dataset, concat
 from rlhub.errors import UsageError
-from rlhub.progress import logger
 from rlhub.samplers import Epochs, Sampler
-from rlhub.timers import Timers
 from rlhub.training.algorithm import Algorithm
 from rlhub.training.config import Schedule
 from rlhub.training.distributed import DistributedContext

@@ -6,11 +6,11 @@ from typing import Any
 
 from torch import Tensor
 
-from rlhub.episode import ACTION, NEXT, OBSERVATION
+from rlhub.core.episode import ACTION, NEXT, OBSERVATION
+from rlhub.core.trees import Key, KeyLike, covers, dotted, nest
 from rlhub.errors import UsageError
 from rlhub.training.networks.scalers import Observation, Scalers
 from rlhub.training.noise import Noise
-from rlhub.trees import Key, KeyLike, covers, dotted, nest
 
 GOAL: Key = ("goal",)
 _IMPORTANCE: Key = ("priority_weight",)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlhub.progress import logger
+from rlhub.core.progress import logger
 from rlhub.training.learner import restored
 
 _WARM_UPS = 3

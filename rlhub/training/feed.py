@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlhub.core.wording import format_bytes
 from rlhub.errors import UsageError
 from rlhub.replay import placement
 from rlhub.replay.buffer import ReplayBuffer
@@ -14,7 +15,6 @@ from rlhub.replay.device_gather import DeviceGather, draws
 from rlhub.training.config import Schedule
 from rlhub.training.distributed import DistributedContext
 from rlhub.training.objective import Tensors, leaves_of
-from rlhub.wording import format_bytes
 
 # On the CPU the copy is only a little faster than the memory map, so it is not worth much memory.
 _MOST_BYTES_ON_A_CPU = 256 << 20

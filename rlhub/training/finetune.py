@@ -9,7 +9,7 @@ import torch
 
 from rlhub.dataset.dataset import Dataset, open_store
 from rlhub.errors import RlhubError, UsageError, check_fraction
-from rlhub.loading import find_cached
+from rlhub.loading.load import find_cached
 from rlhub.replay.transforms import Transform
 from rlhub.training.config import CUSTOM
 from rlhub.training.evaluation.vector_envs import EnvLike

@@ -7,16 +7,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rlhub import spaces
+from rlhub.core import spaces
+from rlhub.core.episode import ACTION, OBSERVATION
+from rlhub.core.images import is_image
+from rlhub.core.progress import logger
+from rlhub.core.spaces import Space
+from rlhub.core.trees import Key, dotted
+from rlhub.core.wording import listed
 from rlhub.dataset.dataset import Dataset
-from rlhub.episode import ACTION, OBSERVATION
 from rlhub.errors import UsageError
-from rlhub.progress import logger
-from rlhub.reading.images import is_image
-from rlhub.spaces import Space
 from rlhub.training.config import Config
-from rlhub.trees import Key, dotted
-from rlhub.wording import listed
 
 DISCRETE_SPACES = ("Discrete", "MultiDiscrete", "MultiBinary")
 _MOST_CATEGORIES = 10_000

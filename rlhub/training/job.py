@@ -12,7 +12,7 @@ import torch
 
 from rlhub.dataset.dataset import Dataset, concat
 from rlhub.errors import UsageError
-from rlhub.loading import load_dataset
+from rlhub.loading.load import load_dataset
 from rlhub.replay.transforms import Transform
 from rlhub.samplers import Sampler
 from rlhub.training.config import CUSTOM

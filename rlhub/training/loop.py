@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from rlhub.core.progress import logger, progress_bar
+from rlhub.core.timers import Timers
 from rlhub.errors import StoreError, TrainingError, UsageError
-from rlhub.progress import logger, progress_bar
-from rlhub.timers import Timers
 from rlhub.training.config import Schedule
 from rlhub.training.distributed import DistributedContext
 from rlhub.training.evaluation.early_stopping import is_score

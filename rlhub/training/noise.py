@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlhub.replay.order import Stream
-from rlhub.trees import Array
+from rlhub.core.trees import Array
+from rlhub.replay.index_sampler import Stream
 
 _LOW_32 = 0xFFFFFFFF
 _GOLDEN = 0x9E3779B9

@@ -9,6 +9,7 @@ from tensordict import TensorDict
 from tensordict.utils import is_non_tensor
 from torch import Tensor
 
+from rlhub.core.trees import Key, dotted, nest
 from rlhub.errors import UsageError
 from rlhub.replay.transforms import Transform, transformed
 from rlhub.training.algorithm import Algorithm
@@ -16,7 +17,6 @@ from rlhub.training.batch import Batch
 from rlhub.training.networks.scalers import Scalers
 from rlhub.training.noise import Noise
 from rlhub.training.torch_random import TorchRandom
-from rlhub.trees import Key, dotted, nest
 
 Tensors: TypeAlias = dict[Key, Tensor]
 

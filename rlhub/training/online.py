@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlhub.core.episode import OBSERVATION, REWARD, TERMINATED, TRUNCATED
+from rlhub.core.trees import Array, Key, Leaves, dotted, starts_of
 from rlhub.dataset.columns import Column, Layout
 from rlhub.dataset.dataset import Dataset
 from rlhub.dataset.view import View
-from rlhub.episode import OBSERVATION, REWARD, TERMINATED, TRUNCATED
 from rlhub.errors import TrainingError, UsageError
 from rlhub.replay.buffer import ReplayBuffer
 from rlhub.store.reader import Leaf
@@ -21,7 +22,6 @@ from rlhub.training.io_spec import ObsActionSpec
 from rlhub.training.objective import Tensors, leaves_of
 from rlhub.training.policy import Policy
 from rlhub.training.preprocess import BatchRecipe
-from rlhub.trees import Array, Key, Leaves, dotted, starts_of
 
 _ONLINE = "online"
 # Far from the seeds of evaluations and of recorded data, and from those of the runs with other seeds.

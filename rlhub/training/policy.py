@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlhub.episode import ACTION, OBSERVATION
+from rlhub.core.episode import ACTION, OBSERVATION
+from rlhub.core.trees import Key, as_leaf, dotted, flatten, nest
 from rlhub.errors import FormatError, UsageError
 from rlhub.samplers import Goals
 from rlhub.training.acting import Agent, Percept
@@ -18,7 +19,6 @@ from rlhub.training.io_spec import TensorSpec
 from rlhub.training.networks.scalers import Scalers
 from rlhub.training.precision import set_convolution_precision
 from rlhub.training.preprocess import RewardScaling
-from rlhub.trees import Key, as_leaf, dotted, flatten, nest
 
 
 def _tensors_by_key(tree: Any, prefix: Key) -> dict[Key, Any]:

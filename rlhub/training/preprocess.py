@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.episode import ACTION, NEXT, OBSERVATION, REWARD
+from rlhub.core.progress import logger
+from rlhub.core.trees import Key, KeyLike
 from rlhub.dataset.dataset import Dataset
-from rlhub.episode import ACTION, NEXT, OBSERVATION, REWARD
 from rlhub.errors import UsageError, check_fraction
-from rlhub.progress import logger
 from rlhub.replay.buffer import ReplayBuffer
 from rlhub.replay.device_gather import DrawingBuffer
 from rlhub.samplers import Epochs, Goals, Sampler, Uniform
 from rlhub.training.algorithm import Algorithm
 from rlhub.training.batch import GOAL
 from rlhub.training.config import Config, ValueConfig
-from rlhub.trees import Key, KeyLike
 from rlhub.values.estimators import td1
 from rlhub.values.over_dataset import episode_returns_to_go
 

@@ -5,9 +5,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from rlhub import registry
 from rlhub.dataset.dataset import Dataset
-from rlhub.dataset.facts import origin_of
+from rlhub.dataset.summary import origin_of
+from rlhub.loading import registry
 
 
 def preset_id(dataset: Dataset, preset: str | None) -> str:

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
+from rlhub.core.progress import logger
 from rlhub.errors import RlhubError, StoreError, UsageError
-from rlhub.progress import logger
 from rlhub.replay.transforms import Transform
 from rlhub.samplers import Sampler
 from rlhub.training.assembly import assemble

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from rlhub.core.progress import logger
+from rlhub.core.wording import listed
 from rlhub.errors import RlhubError, UsageError
-from rlhub.progress import logger
 from rlhub.training.learner import Learner, restored
 from rlhub.training.objective import Tensors
 from rlhub.training.seed_stack import map_tensors
-from rlhub.wording import listed
 
 _HOST_READS = {"item", "tolist", "numpy", "cpu", "__bool__", "__int__", "__float__", "__index__", "__array__"}
 _HOST_READS |= {"nonzero", "argwhere", "masked_select", "unique", "equal", "allclose"}

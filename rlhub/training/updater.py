@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlhub.progress import logger
-from rlhub.timers import Timers
+from rlhub.core.progress import logger
+from rlhub.core.timers import Timers
+from rlhub.core.trees import Key
 from rlhub.training.compile import Compiled, CompileError, has_compiler
 from rlhub.training.config import Schedule
 from rlhub.training.cuda_graphs import CudaGraphs
@@ -21,7 +22,6 @@ from rlhub.training.noise import Keys, folded
 from rlhub.training.objective import INDEX, Tensors
 from rlhub.training.precision import cuda_math, set_convolution_precision, wants_bfloat16
 from rlhub.training.trial import try_update
-from rlhub.trees import Key
 
 _KEYS: Key = ("noise", "keys")
 _MICRO_BATCH_ROWS = 64

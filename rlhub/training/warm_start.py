@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from rlhub.core.progress import logger
+from rlhub.core.trees import dotted
+from rlhub.core.wording import listed
 from rlhub.dataset.dataset import Dataset
 from rlhub.errors import UsageError
-from rlhub.progress import logger
 from rlhub.training.algorithm import Algorithm
 from rlhub.training.config import Config, ValueConfig
 from rlhub.training.io_spec import ObsActionSpec, check_data_fits, spec_from_json
 from rlhub.training.preprocess import RewardScaling
 from rlhub.training.saved_policy import SavedRun, reward_scaling_of
-from rlhub.trees import dotted
-from rlhub.wording import listed
 
 _OF_OBSERVATIONS = ("pixel_scale", "normalize_observations", "frame_stack")
 _OF_REWARDS = ("reward_scale", "reward_shift", "return_range")

@@ -8,10 +8,10 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from rlhub.core.episode import OBSERVATION
+from rlhub.core.trees import nest
 from rlhub.dataset.tensors import as_tensor
-from rlhub.episode import OBSERVATION
 from rlhub.errors import UsageError
-from rlhub.trees import nest
 from rlhub.values.placement import Placed
 from rlhub.values.transfers import Piece
 

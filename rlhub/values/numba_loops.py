@@ -1,7 +1,7 @@
 """The CPU path: one backward pass over (rows, time) arrays, carried in float64."""
 
-from rlhub.compiled import kernel
-from rlhub.trees import Array
+from rlhub.core.numba_kernels import kernel
+from rlhub.core.trees import Array
 
 
 @kernel

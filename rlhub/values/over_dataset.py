@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlhub.core.episode import REWARD, TERMINATED, TRUNCATED
+from rlhub.core.trees import Array, Key
 from rlhub.dataset.dataset import Dataset
 from rlhub.dataset.tensors import checked_device
 from rlhub.dataset.view import View
-from rlhub.episode import REWARD, TERMINATED, TRUNCATED
 from rlhub.errors import UsageError, check_count, unknown_choice
-from rlhub.trees import Array, Key
 from rlhub.values import estimators
 from rlhub.values.batches import NOT_GIVEN, values_of
 from rlhub.values.placement import Placed, Signals, placed

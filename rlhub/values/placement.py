@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlhub.core.episode import OBSERVATION, REWARD
+from rlhub.core.trees import Array
 from rlhub.dataset.view import View
-from rlhub.episode import OBSERVATION, REWARD
-from rlhub.trees import Array
 from rlhub.values.rows import Rows
 from rlhub.values.transfers import Piece, streamed, torch_dtype
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.threads import in_runs
+from rlhub.core.trees import Array, aligned_bytes, starts_of
 from rlhub.dataset.columns import Column
 from rlhub.store.reader import Leaf, StoredLeaf
-from rlhub.threads import in_runs
-from rlhub.trees import Array, aligned_bytes, starts_of
 
 _SHORT_RUN_BYTES = 512
 """Where runs are shorter than this on average, one gather takes less time than a copy for each."""

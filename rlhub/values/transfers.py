@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlhub.threads import read_ahead
-from rlhub.trees import Key
+from rlhub.core.threads import read_ahead
+from rlhub.core.trees import Key
 from rlhub.values.rows import Rows
 
 Piece = dict[Key, Any]

@@ -112,7 +112,7 @@ def test_episodes_that_span_many_reads(tmp_path, monkeypatch):
         next_observations=np.arange(2, 202, dtype="f4").reshape(-1, 2),
     )
     whole = rlhub.load_dataset(path)
-    monkeypatch.setattr("rlhub.reading.rows._PIECE_BYTES", 100)
+    monkeypatch.setattr("rlhub.core.flat_rows._PIECE_BYTES", 100)
     assert rlhub.load_dataset(path, refresh=True).digest == whole.digest
     assert whole.episodes["length"].tolist() == [1, 41, 2, 56]
 

@@ -148,7 +148,7 @@ def test_a_real_step_of_zeros_is_no_padding_and_extra_arrays_are_kept(tmp_path):
 
 
 def test_the_step_limit_is_a_truncation(tmp_path, monkeypatch):
-    monkeypatch.setattr("rlhub.converters._atari.STEP_LIMIT", 6)
+    monkeypatch.setattr("rlhub.converters._common.atari.STEP_LIMIT", 6)
     dataset = load_dataset(Ring(tmp_path / "d", frame=(84, 84), dtype=np.uint8).play(6, 5).close().folder)
     assert dataset[[5, 10]]["next", "terminated"].flatten().tolist() == [False, True]
     assert dataset.manifest["observation_space"]["dtype"] == "uint8"

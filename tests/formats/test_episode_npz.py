@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import rlhub
-from rlhub import registry
+from rlhub.core.source import LocalSource
 from rlhub.errors import DamagedFileError, DataWarning, DownloadError, FormatError
-from rlhub.source import LocalSource
+from rlhub.loading import registry
 
 from support.damage import with_corrupt_member
 from support.files import npz_bytes, written, zip_bytes

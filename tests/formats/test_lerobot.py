@@ -10,8 +10,8 @@ import pytest
 
 import rlhub
 from benchmarks.writers.images import image_files
-from rlhub import registry
 from rlhub.errors import DamagedFileError, DataWarning, DownloadError, FormatError, UnknownDatasetError, UsageError
+from rlhub.loading import registry
 
 from support.lerobot import TASKS, edit_info, edit_parquet, footage, make_lerobot, states
 from support.stored import notes

@@ -12,8 +12,8 @@ from minari.dataset.minari_storage import MinariStorage
 from minari.serialization import serialize_space
 
 import rlhub
+from rlhub.core.trees import flatten
 from rlhub.errors import DamagedFileError, DataWarning, DownloadError, FormatError, UsageError
-from rlhub.trees import flatten
 
 STORAGES = ("hdf5", "arrow", "parquet")
 VECTOR = spaces.Box(-1, 1, (3,), np.float32)
@@ -206,7 +206,7 @@ def test_two_datasets_in_one_folder(root):
 def test_a_partitioned_table_is_not_taken(root):
     (root / "0").mkdir(parents=True)
     pq.write_table(pa.table({"a": [1]}), root / "0/part-0.parquet")
-    assert not rlhub.registry.find_format("minari").detect(rlhub.source.LocalSource(root))
+    assert not rlhub.loading.registry.find_format("minari").detect(rlhub.core.source.LocalSource(root))
 
 
 def test_a_bad_episode_is_named_or_skipped(root):

@@ -201,7 +201,7 @@ def test_an_id_that_is_used_again_is_another_episode(tmp_path, mark):
 
 @pytest.mark.parametrize("piece_bytes", [1, 48, 1000])
 def test_observations_with_a_final_row_for_each_episode(tmp_path, monkeypatch, piece_bytes):
-    monkeypatch.setattr("rlhub.converters._named_arrays._PIECE_BYTES", piece_bytes)
+    monkeypatch.setattr("rlhub.converters._common.named_arrays._PIECE_BYTES", piece_bytes)
     assert_core(load(write(tmp_path / "a.npz", CORE | {"obs": WITH_FINALS, "done": LAST})), finals=True)
 
 

@@ -5,10 +5,10 @@ from benchmarks.writers.images import pixels
 from benchmarks.writers.tfds_features import group, image, sequence, tensor
 from benchmarks.writers.tfrecords import read_shard, shard_bytes
 from rlhub import list_datasets, load_dataset
+from rlhub.core.spec import Origin
 from rlhub.errors import DamagedFileError, DataWarning, DownloadError, FormatError, UsageError
 from rlhub.fetch.remote import RemoteSource
-from rlhub.registry import find_format
-from rlhub.spec import Origin
+from rlhub.loading.registry import find_format
 
 from support.rlds import features, record, write_rlds
 from support.stored import flat, notes

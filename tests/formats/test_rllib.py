@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from rlhub.converters._common.pickles import load_pickle
 
 from rlhub.errors import DamagedFileError, FormatError, UsageError
-from rlhub.reading.pickles import load_pickle
 
 from support.files import json_lines, parquet_bytes, write_parquet, written, zip_bytes
 from support.stored import assert_steps, column, lengths, load, notes
@@ -131,7 +131,7 @@ def test_an_id_that_is_used_again_is_another_episode(tmp_path):
 
 
 def test_unflagged_episodes_are_let_go_when_memory_is_needed(tmp_path, monkeypatch):
-    monkeypatch.setattr("rlhub.converters._rllib_episodes._HELD_BYTES", 4000)
+    monkeypatch.setattr("rlhub.converters.rllib.episodes._HELD_BYTES", 4000)
     path = write(tmp_path / "a.json", *(batch(n, start, start + 5) for n in range(40) for start in (0, 5)))
     path.write_bytes(path.read_bytes() + b"never read")
     assert_episodes(load(path, max_episodes=20), [(n, 10) for n in range(20)])

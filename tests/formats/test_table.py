@@ -12,9 +12,9 @@ import pytest
 
 import rlhub
 from benchmarks.writers.images import image_files
+from rlhub.core.source import LocalSource
 from rlhub.errors import DamagedFileError, DataWarning, FormatError, MissingExtraError, UsageError
-from rlhub.registry import find_format
-from rlhub.source import LocalSource
+from rlhub.loading.registry import find_format
 
 from support.files import json_lines, parquet_bytes
 from support.stored import lengths, listed, notes
@@ -36,11 +36,11 @@ def load(tmp_path):
 def batches(request, monkeypatch):
     """Only batches after the first go through NumPy's parser, and only large tables go to disk."""
     if request.param == "many batches":
-        monkeypatch.setattr("rlhub.reading.table_csv._FIRST_CHARACTERS", 400)
-        monkeypatch.setattr("rlhub.reading.table_csv.BATCH_CHARACTERS", 150)
-        monkeypatch.setattr("rlhub.reading.table_text.BATCH_CHARACTERS", 150)
-        monkeypatch.setattr("rlhub.reading.table_columns.MEMORY_BYTES", 100)
-        monkeypatch.setattr("rlhub.reading.table_columns._SLAB_BYTES", 1024)
+        monkeypatch.setattr("rlhub.converters.table.csv._FIRST_CHARACTERS", 400)
+        monkeypatch.setattr("rlhub.converters.table.csv.BATCH_CHARACTERS", 150)
+        monkeypatch.setattr("rlhub.converters.table.text.BATCH_CHARACTERS", 150)
+        monkeypatch.setattr("rlhub.converters.table.columns.MEMORY_BYTES", 100)
+        monkeypatch.setattr("rlhub.converters.table.columns._SLAB_BYTES", 1024)
 
 
 def parquet(table):

@@ -64,7 +64,7 @@ def saved(tmp_path, steps):
 
 @pytest.fixture(params=[8 << 20, 100], ids=["whole", "in pieces"])
 def _piece_size(request, monkeypatch):
-    monkeypatch.setattr("rlhub.converters._torchrl_layouts._PIECE_BYTES", request.param)
+    monkeypatch.setattr("rlhub.converters.torchrl.layouts._PIECE_BYTES", request.param)
 
 
 @pytest.mark.usefixtures("_piece_size")

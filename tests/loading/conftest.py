@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import rlhub
-from rlhub import registry
+from rlhub.loading import registry
 
 from support.procgen import ARCHIVE, BIGFISH, ID
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import rlhub
-from rlhub import registry
 from rlhub.errors import DataWarning, DownloadError, OfflineError, StoreError
+from rlhub.loading import registry
 
 from support.procgen import ARCHIVE, BIGFISH, ID, OTHER, PART
 
@@ -105,7 +105,7 @@ def test_the_cache_key_changes_only_with_what_is_stored(cli, host, monkeypatch, 
     monkeypatch.setenv("RLHUB_HOME", str(tmp_path / "elsewhere"))
     assert before == (key(), key("maze-1M_E", "gendgrl:bigfish-1M_E"), key("--lock", lock))
     assert len({*before, key("maze-1M_E"), key("maze-1M_E", "--max-steps", 5)}) == 5
-    formats = dict(rlhub.registry.formats())
+    formats = dict(rlhub.loading.registry.formats())
     formats["gendgrl"] = replace(formats["gendgrl"], version=99)
-    monkeypatch.setattr("rlhub.registry.formats", lambda: formats)
+    monkeypatch.setattr("rlhub.loading.registry.formats", lambda: formats)
     assert key("bigfish-1M_E", "maze-1M_E") != before[1]

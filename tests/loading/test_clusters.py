@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import rlhub
-from rlhub.workers import WorkerError, locally
+from rlhub.core.processes import WorkerError, locally
 
 from support.processes import ON_RAY, run_python
 from support.procgen import ARCHIVE, BIGFISH, ID, serve

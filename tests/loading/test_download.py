@@ -5,8 +5,8 @@ import hashlib
 import pytest
 
 import rlhub
+from rlhub.core.spec import Origin
 from rlhub.errors import DownloadError
-from rlhub.spec import Origin
 
 from support.procgen import ARCHIVE, BIGFISH, BIGFISH_OLDER, ID, OTHER, PART, procgen_archive, procgen_episode
 from support.server import Fault, path_of

@@ -89,12 +89,12 @@ def test_a_killed_download(archive, cache, among):
 def test_a_killed_forced_rebuild_leaves_a_whole_copy(archive, mirror, cache, monkeypatch):
     clean = files_in(rlhub.load_dataset("bigfish-1M_E").path)
     words = ["download", "bigfish-1M_E", "--refresh"]
-    for moment in kills(words, rlhub.cache.prune, among=("rename", "rmdir", "fsync")):
+    for moment in kills(words, rlhub.store.cache.prune, among=("rename", "rmdir", "fsync")):
         with monkeypatch.context() as offline:
             offline.setenv("RLHUB_OFFLINE", "1")
             path = rlhub.load_dataset("bigfish-1M_E").path
         assert files_in(path) == clean, moment
-        rlhub.cache.prune()
+        rlhub.store.cache.prune()
         assert len(list(cache.rglob("rlhub.json"))) == 1
 
 

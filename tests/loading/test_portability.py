@@ -50,7 +50,7 @@ def test_the_data_path_needs_no_call_that_windows_lacks(host, tmp_path):
 
 
 def test_ids_keep_forward_slashes_and_cache_folders_are_valid_on_windows():
-    request = rlhub.request.resolve("mujoco/hopper/expert-v0", {})
+    request = rlhub.loading.request.resolve("mujoco/hopper/expert-v0", {})
     assert request.name == "mujoco/hopper/expert-v0"
     assert all("/hopper/expert-v0/" in url and "\\" not in url for url in request.spec.urls)
     assert len(PureWindowsPath(request.folder.name).parts) == 1

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import rlhub
-from rlhub import registry
 from rlhub.errors import DownloadError, FormatError, UnknownDatasetError, UsageError
+from rlhub.loading import registry
 
 from support.processes import output_of
 

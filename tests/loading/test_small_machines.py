@@ -36,9 +36,11 @@ def test_the_disk_holds_at_most_the_archive_and_the_store(host, cache, tmp_path)
         while process.poll() is None:
             assert not any((tmp_path / "system").iterdir())
             # A store that is renamed during the walk would count twice.
-            peak = max(peak, rlhub.cache.size_of(cache / "downloads") + rlhub.cache.size_of(cache / "staging"))
+            peak = max(
+                peak, rlhub.store.cache.size_of(cache / "downloads") + rlhub.store.cache.size_of(cache / "staging")
+            )
             time.sleep(0.002)
-    assert 0 < peak <= 1.1 * (len(ARCHIVE) + rlhub.cache.size_of(rlhub.load_dataset(ID).path))
+    assert 0 < peak <= 1.1 * (len(ARCHIVE) + rlhub.store.cache.size_of(rlhub.load_dataset(ID).path))
 
 
 LARGER_THAN_MEMORY = """

@@ -2,9 +2,9 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rlhub.converters._common.arrow import list_items, to_numpy
 
 from rlhub.errors import FormatError
-from rlhub.reading.arrow_arrays import list_items, to_numpy
 
 numbers = st.integers(-100, 100)
 KINDS = {

@@ -1,7 +1,7 @@
 import pytest
+from rlhub.converters._common.field_names import endings, find_fields, other_names
 
 from rlhub.errors import FormatError, UsageError
-from rlhub.reading.field_names import endings, find_fields, other_names
 
 
 @pytest.mark.parametrize(

@@ -17,12 +17,12 @@ import pyarrow
 import pytest
 import zstandard
 from pyarrow import feather, parquet
+from rlhub.converters._common.arrow import read_table
 
 import rlhub
 from benchmarks.writers.tfds_features import group, image, tensor
+from rlhub.core.source import LocalSource
 from rlhub.errors import FormatError, LimitError
-from rlhub.reading.arrow_arrays import read_table
-from rlhub.source import LocalSource
 
 from support.files import npy_bytes, written
 from support.processes import output_of
@@ -311,7 +311,7 @@ def test_ordinary_arrow_files_are_within_the_limits(tmp_path, compression):
 
 
 def test_a_trusted_file_may_pass_the_limits(tmp_path, monkeypatch):
-    monkeypatch.setattr("rlhub.limits.check_expansion.__defaults__", ((1000, 2),))
+    monkeypatch.setattr("rlhub.core.limits.check_expansion.__defaults__", ((1000, 2),))
     with zipfile.ZipFile(tmp_path / "data.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(MEMBER, npy_bytes(procgen_episode(10) | {"observations": np.ones((11, 3, 64, 64), np.uint8)}))
     with pytest.raises(LimitError, match="RLHUB_TRUST_SIZES=1"):

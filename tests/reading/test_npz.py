@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from rlhub.converters._common.npy import load_npy
+from rlhub.converters._common.npz import lazy_npz
 
+from rlhub.core.source import LocalSource
 from rlhub.errors import DamagedFileError
-from rlhub.reading.npy import load_npy
-from rlhub.reading.npz import lazy_npz
-from rlhub.source import LocalSource
 
 from support.files import npy_bytes, written, zip_bytes
 

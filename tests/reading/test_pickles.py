@@ -3,9 +3,9 @@ import pickle
 
 import numpy as np
 import pytest
+from rlhub.converters._common.pickles import load_pickle
 
 from rlhub.errors import DamagedFileError, FormatError
-from rlhub.reading.pickles import load_pickle
 
 ARRAYS = [
     np.arange(6, dtype=">f4").reshape(2, 3),

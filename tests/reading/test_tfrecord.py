@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rlhub.converters._common.tf_example import Example, decode_varints
+from rlhub.converters._common.tfrecord import leading_key, records
 
 from benchmarks.writers.tfrecords import example_bytes, framed
 from rlhub.errors import DamagedFileError, FormatError
-from rlhub.reading.tf_example import Example, decode_varints
-from rlhub.reading.tfrecord import leading_key, records
 
 ABC = bytes.fromhex("0300000000000000 b099490e 616263 6e57f121")
 

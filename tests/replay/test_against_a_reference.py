@@ -151,7 +151,7 @@ def test_against_the_reference(tmp_path, episodes, shape, order, n_step, stack, 
             rlhub.ReplayBuffer(ds, 6, **options)
         return
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rlhub.replay.batches._RUN_BATCHES", 2)
+        patch.setattr("rlhub.replay.batch_source._RUN_BATCHES", 2)
         patch.setattr("rlhub.replay.placement.COMPILED_FROM_STEPS", 0 if path == "compiled" else 10**9)
         patch.setattr("rlhub.replay.placement.free_bytes", lambda _device: 10**9)
         buffer = rlhub.ReplayBuffer(ds, 6, device="cpu" if path == "on a device" else None, **options)

@@ -38,6 +38,7 @@ def needs_triton():
         skip_unless_forbidden("Triton is not installed")
 
 
+@pytest.mark.slow
 def test_the_interpreted_kernels_equal_the_other_paths():
     path = os.pathsep.join([str(TESTS.parent), str(TESTS)])
     passed = output_of("-c", INTERPRETED, variables={"TRITON_INTERPRET": "1", "PYTHONPATH": path}, timeout=600)

@@ -49,7 +49,7 @@ def test_order_depends_on_seed_and_rank_alone(ds, monkeypatch):
     assert first == order(keys=["action"], frame_stack=2)
     assert first != order(seed=1)
     assert first != order(rank=1, world_size=2)
-    monkeypatch.setattr("rlhub.replay.batches._RUN_BATCHES", 3)
+    monkeypatch.setattr("rlhub.replay.batch_source._RUN_BATCHES", 3)
     assert first == order()
 
 
@@ -150,5 +150,5 @@ def test_the_compiled_shuffle_gives_numpys_order(size):
 
 def test_an_epoch_does_not_depend_on_which_shuffle_made_it(ds, monkeypatch):
     plain = rlhub.ReplayBuffer(ds, 100, sampler=Epochs()).sample()["index"]
-    monkeypatch.setattr("rlhub.replay.order._COMPILED_SHUFFLES", range(2**32))
+    monkeypatch.setattr("rlhub.replay.index_sampler._COMPILED_SHUFFLES", range(2**32))
     assert torch.equal(rlhub.ReplayBuffer(ds, 100, sampler=Epochs()).sample()["index"], plain)

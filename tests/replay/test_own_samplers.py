@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 import rlhub
 from rlhub.errors import UsageError
-from rlhub.replay.priorities import Priorities
+from rlhub.replay.sum_tree import Priorities
 from rlhub.samplers import Epochs, Goals, Offsets, Prioritized, Sampler, Slices, Uniform, Weighted
 
 from support.buffers import saved_and_loaded, take

@@ -8,7 +8,7 @@ import torch
 
 import rlhub
 from rlhub.errors import UsageError
-from rlhub.replay.priorities import Priorities
+from rlhub.replay.sum_tree import Priorities
 from rlhub.samplers import Epochs, Goals, Offsets, Prioritized, Slices, Uniform
 
 from support.episodes import numbered_episode, numbered_episodes

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import rlhub
-from rlhub.dataset.statistics import column_quantiles
+from rlhub.dataset.stats import column_quantiles
 from rlhub.errors import UsageError
 from rlhub.samplers import Epochs, Goals
 
@@ -80,7 +80,7 @@ def test_goals_are_scaled_as_observations(ds):
 
 def test_the_quantiles_of_a_large_column_come_from_a_fixed_sample(ds, monkeypatch):
     view = rlhub.concat([ds] * 50).with_column("ramp", np.linspace(0, 1, 30_000))._view
-    monkeypatch.setattr("rlhub.dataset.statistics._QUANTILE_VALUES", 5_000)
+    monkeypatch.setattr("rlhub.dataset.stats._QUANTILE_VALUES", 5_000)
     found = column_quantiles(view, ("ramp",), [0.01, 0.99])
     assert found == pytest.approx([0.01, 0.99], abs=0.005)
     assert found != pytest.approx([0.01, 0.99], abs=1e-9)

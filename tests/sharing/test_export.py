@@ -104,7 +104,7 @@ def d4rl_reader(monkeypatch):
     gym = types.SimpleNamespace(Env=gymnasium.Env, Wrapper=gymnasium.Wrapper)
     monkeypatch.setitem(sys.modules, "gym", gym)
     monkeypatch.setitem(sys.modules, "gym.utils", types.SimpleNamespace(colorize=lambda text, *_, **__: text))
-    monkeypatch.setenv("D4RL_DATASET_DIR", str(Path(rlhub.cache.home(), "d4rl")))
+    monkeypatch.setenv("D4RL_DATASET_DIR", str(Path(rlhub.store.home(), "d4rl")))
     return runpy.run_path(str(Path(spec.origin).with_name("offline_env.py")))["OfflineEnv"]()
 
 

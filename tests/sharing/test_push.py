@@ -54,7 +54,7 @@ def test_the_card_has_the_facts_and_keeps_text_as_text(signed_in, tmp_path):
 
 
 def test_a_sample_fetches_only_the_chunks_that_it_needs(data, signed_in, monkeypatch):
-    monkeypatch.setattr("rlhub.sharing.exchange.CHUNK_BYTES", (16 * 16 * 3 * 21,) * 2)
+    monkeypatch.setattr("rlhub.sharing.zarr.CHUNK_BYTES", (16 * 16 * 3 * 21,) * 2)
     address = rlhub.push(data, "lab/cubes", licence="mit")
     assert_same_data(rlhub.load_dataset(address, max_episodes=2), data.select([0, 1]))
     assert len({seen.path for seen in signed_in.gets("camera/c/")}) == 2

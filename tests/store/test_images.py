@@ -7,8 +7,8 @@ from tensordict import TensorDict
 
 import rlhub
 from benchmarks.writers.images import image_files
+from rlhub.core.images import encoded_images
 from rlhub.errors import FormatError, UsageError
-from rlhub.reading.images import encoded_images
 
 from support.procgen import procgen_archive, procgen_episode
 

@@ -104,7 +104,7 @@ def test_concat_names_the_field_that_differs(ds, tmp_path):
 
 
 def test_stats_stream_exactly(tmp_path, monkeypatch):
-    monkeypatch.setattr("rlhub.dataset.statistics._VALUES_AT_ONCE", 100)
+    monkeypatch.setattr("rlhub.dataset.stats._VALUES_AT_ONCE", 100)
     seen = 1e9 + np.random.default_rng(0).normal(size=(3, 101, 2))
     episodes = [{"observations": {"state": rows, "word": ["a"] * 101}, "rewards": rows[1:, 0]} for rows in seen]
     view = rlhub.from_episodes(episodes, tmp_path / "store").select([0, 2])

@@ -3,9 +3,9 @@
 import json
 from dataclasses import asdict
 
+from rlhub.sweeps import bridge
 from rlhub.training.config import Schedule
 from rlhub.training.runs import RunFolder
-from rlhub.training.sweeps import bridge
 
 
 def write_run(folder, dataset, algo, settings, records, **summary):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from rlhub.sweeps import running
 from rlhub.training.runs import RunFolder
-from rlhub.training.sweeps import running
 
 from support.sweeps import stand_in_trainer
 

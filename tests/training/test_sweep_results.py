@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rlhub
-from rlhub.drawing.bands import band_of
+from rlhub.reporting.html.bands import band_of
 
 from support.sweeps import scored, stand_in_trainer
 

@@ -11,10 +11,10 @@ import pytest
 
 import rlhub
 from rlhub.errors import UsageError
+from rlhub.sweeps import bridge, running
+from rlhub.sweeps.grid import point_folder
 from rlhub.training.evaluation.scores import aggregate
 from rlhub.training.runs import RunFolder
-from rlhub.training.sweeps import bridge, running
-from rlhub.training.sweeps.grid import point_folder
 
 from support.processes import ON_RAY, output_of, run_python
 from support.sweeps import stand_in_trainer

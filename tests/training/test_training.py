@@ -16,6 +16,7 @@ def test_iql_beats_its_data_by_a_wide_margin():
     assert run.evaluations["test"].mean > -350 > -650 > run.summary["dataset_mean_return"]
 
 
+@pytest.mark.slow
 def test_discrete_cql_on_the_real_cartpole(samples):
     run = rlhub.train(samples / "d3rlpy/cartpole-v1.1.0", "cql", steps=10_000, env="CartPole-v1", eval_every=10_000)
     assert run.evaluations["test"].mean >= 450

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.episode import (
+from rlhub.core.episode import (
     OBSERVATION,
     Block,
     Episode,
@@ -19,15 +18,16 @@ from rlhub.episode import (
     row_leaves,
     step_leaves,
 )
+from rlhub.core.flat_rows import Rows, in_pieces, split_episodes
+from rlhub.core.format import Conversion
+from rlhub.core.threads import read_ahead
+from rlhub.core.trees import Array, Tree, flatten, nest
 from rlhub.errors import FormatError
-from rlhub.reading.field_names import endings
-from rlhub.reading.rows import Rows, in_pieces, split_episodes
-from rlhub.threads import read_ahead
-from rlhub.trees import Array, Tree, flatten, nest
 
-from ._array_boundaries import find_ends, grouping_order
-from ._array_fields import FLAGS, Sorted, has_observations, loaded, rows_at, shape_of, sort_arrays
-from ._trajectories import as_episodes, read_trajectories
+from ..field_names import endings
+from .boundaries import find_ends, grouping_order
+from .fields import FLAGS, Sorted, has_observations, loaded, rows_at, shape_of, sort_arrays
+from .trajectories import as_episodes, read_trajectories
 
 _PIECE_BYTES = 4 << 20
 _IMAGE_FILES = (".jpg", ".jpeg", ".png")

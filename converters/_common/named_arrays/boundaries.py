@@ -4,14 +4,14 @@ import re
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.episode import as_flags
+from rlhub.core.episode import as_flags
+from rlhub.core.flat_rows import Rows
+from rlhub.core.format import Conversion
+from rlhub.core.goal_flags import ends_of_goal_data
+from rlhub.core.trees import Array, as_leaf, cast_exactly
 from rlhub.errors import FormatError
-from rlhub.reading.goal_flags import ends_of_goal_data
-from rlhub.reading.rows import Rows
-from rlhub.trees import Array, as_leaf, cast_exactly
 
-from ._array_fields import FLAGS, Sorted, loaded, shape_of
+from .fields import FLAGS, Sorted, loaded, shape_of
 
 _LENGTHS = re.compile(r"(episode|ep|traj|trajectory|path)_?len(gth)?s?", re.IGNORECASE)
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion
+from rlhub.core.format import Conversion
+from rlhub.core.trees import Tree, flatten, nest
+from rlhub.core.wording import listed
 from rlhub.errors import FormatError
-from rlhub.reading.field_names import Fields, find_fields, other_names
-from rlhub.trees import Tree, flatten, nest
-from rlhub.wording import listed
+
+from ..field_names import Fields, find_fields, other_names
 
 FLAGS = ("terminated", "truncated", "done")
 

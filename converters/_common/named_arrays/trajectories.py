@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.conversion import Conversion
-from rlhub.episode import Block, Episode, check_rows, row_leaves, to_block
+from rlhub.core.episode import Block, Episode, check_rows, row_leaves, to_block
+from rlhub.core.flat_rows import Rows, split_episodes
+from rlhub.core.format import Conversion
+from rlhub.core.trees import Tree, flatten, nest
 from rlhub.errors import FormatError
-from rlhub.reading.field_names import endings
-from rlhub.reading.rows import Rows, split_episodes
-from rlhub.trees import Tree, flatten, nest
 
-from ._array_fields import FLAGS, Sorted, loaded, shape_of, sort_arrays
+from ..field_names import endings
+from .fields import FLAGS, Sorted, loaded, shape_of, sort_arrays
 
 
 def read_trajectories(

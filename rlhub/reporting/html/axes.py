@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from rlhub.drawing.markup import tag
-from rlhub.trees import Array
+from rlhub.core.trees import Array
+from rlhub.reporting.html.markup import tag
 
 # Okabe and Ito's colours, which stay distinct with colour blindness.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#8a8a8a", "#b8a800")

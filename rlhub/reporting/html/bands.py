@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from markupsafe import Markup
 
-from rlhub.drawing.axes import COLOURS, Axes, drawable, telling_points
-from rlhub.drawing.markup import figure, tag
-from rlhub.trees import Array
+from rlhub.core.trees import Array
+from rlhub.reporting.html.axes import COLOURS, Axes, drawable, telling_points
+from rlhub.reporting.html.markup import figure, tag
 
 _DASHES = ("none", "7 4", "1 4", "9 4 1 4")
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from rlhub.drawing.axes import COLOURS, Axes, drawable, telling_points
-from rlhub.drawing.markup import figure, tag
-from rlhub.trees import Array
+from rlhub.core.trees import Array
+from rlhub.reporting.html.axes import COLOURS, Axes, drawable, telling_points
+from rlhub.reporting.html.markup import figure, tag
 
 
 def histogram(caption: str, values: Array, *, size: tuple[int, int] = (350, 170)) -> Markup:

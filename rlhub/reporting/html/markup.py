@@ -8,11 +8,11 @@ from typing import Any
 
 from markupsafe import Markup
 
-from rlhub.wording import printable
+from rlhub.core.wording import printable
 
 
 def _asset(name: str) -> str:
-    return files("rlhub.drawing").joinpath(name).read_text("utf-8")
+    return files("rlhub.reporting.html").joinpath(name).read_text("utf-8")
 
 
 def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from rlhub.drawing.bands import Band, Pen, axes_for, explanation, marks, pens_for
-from rlhub.drawing.markup import tag
-from rlhub.wording import counted
+from rlhub.core.wording import counted
+from rlhub.reporting.html.bands import Band, Pen, axes_for, explanation, marks, pens_for
+from rlhub.reporting.html.markup import tag
 
 _CHART = (370, 220)
 _PANEL_WIDTH, _PANEL_HEIGHT = 400, 280

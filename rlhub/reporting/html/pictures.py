@@ -8,9 +8,9 @@ import zlib
 import numpy as np
 from markupsafe import Markup
 
-from rlhub.drawing.markup import tag
-from rlhub.reading.images import channel_axis
-from rlhub.trees import Array
+from rlhub.core.images import channel_axis
+from rlhub.core.trees import Array
+from rlhub.reporting.html.markup import tag
 
 _LONGEST_SIDE = 160
 _FRAMES_A_SECOND = 12

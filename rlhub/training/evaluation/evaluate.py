@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.environments import SPLITS, normalized_score
+from rlhub.core.progress import progress_bar
+from rlhub.core.trees import Array
+from rlhub.dataset.environments import SPLITS, normalized_score
 from rlhub.errors import UsageError, check_count, unknown_choice
-from rlhub.progress import progress_bar
 from rlhub.training.evaluation.rollout import FunctionPlayer, Player, PolicyPlayer, roll_out
 from rlhub.training.evaluation.vector_envs import EnvLike, check_fit, environment_of, open_episodes
 from rlhub.training.policy import Policy
 from rlhub.training.saved_policy import load_policy
-from rlhub.trees import Array
 
 
 @dataclass(frozen=True, kw_only=True)

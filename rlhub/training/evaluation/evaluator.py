@@ -10,8 +10,8 @@ import gymnasium
 import numpy as np
 import torch
 
+from rlhub.core.progress import logger
 from rlhub.errors import MissingExtraError, SimulatorError, UsageError
-from rlhub.progress import logger
 from rlhub.replay.buffer import ReplayBuffer
 from rlhub.training.config import Schedule
 from rlhub.training.evaluation.evaluate import Evaluation, evaluate_together

@@ -9,14 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlhub.core.episode import ACTION, NEXT, OBSERVATION
+from rlhub.core.progress import progress_bar
+from rlhub.core.timers import Timers
+from rlhub.core.trees import Array, Key, Leaves, dotted, flatten, nest
 from rlhub.dataset.dataset import Dataset
-from rlhub.dataset.steps import Steps, scan
+from rlhub.dataset.gather import Steps, scan
 from rlhub.dataset.tensors import floats_as_single
-from rlhub.episode import ACTION, NEXT, OBSERVATION
 from rlhub.errors import UsageError, unknown_choice
-from rlhub.progress import progress_bar
-from rlhub.replay.gather import Gather
-from rlhub.timers import Timers
+from rlhub.replay.batch_spec import Gather
 from rlhub.training.algorithm import Algorithm, Metrics, ParamGroup
 from rlhub.training.batch import Batch
 from rlhub.training.config import Count, Fraction, Natural, Positive, Schedule, ValueConfig, build, names_of
@@ -31,7 +32,6 @@ from rlhub.training.objective import Objective
 from rlhub.training.policy import Policy
 from rlhub.training.preprocess import BatchRecipe, RewardScaling, check_rewards
 from rlhub.training.updater import Updater
-from rlhub.trees import Array, Key, Leaves, dotted, flatten, nest
 
 _CHOICE = "policy_choice"
 _ROWS_AT_ONCE = 512

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlhub.environments import LONGEST_EPISODE
-from rlhub.episode import ACTION, OBSERVATION
+from rlhub.core.episode import ACTION, OBSERVATION
+from rlhub.core.trees import Array, Leaves, dotted, flatten, nest
+from rlhub.dataset.environments import LONGEST_EPISODE
 from rlhub.errors import UsageError
 from rlhub.training.acting import Percept
 from rlhub.training.evaluation.vector_envs import Episodes, Outcome, check_fit
 from rlhub.training.policy import Policy, agent_of, as_input, with_stack_axis
-from rlhub.trees import Array, Leaves, dotted, flatten, nest
 
 
 class Player(Protocol):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.trees import Array
+from rlhub.core.trees import Array
 
 _RESAMPLES = 10_000
 

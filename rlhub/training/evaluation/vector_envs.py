@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from rlhub import spaces
-from rlhub.environments import SPLITS, environment_named, make_env, split_settings
-from rlhub.episode import ACTION, OBSERVATION
+from rlhub.core import spaces
+from rlhub.core.episode import ACTION, OBSERVATION
+from rlhub.core.trees import Array, Leaves, dotted, flatten
+from rlhub.dataset.environments import SPLITS, environment_named, make_env, split_settings
+from rlhub.dataset.procgen import make_pool
 from rlhub.errors import SimulatorError, UsageError
-from rlhub.procgen import make_pool
 from rlhub.training.io_spec import DISCRETE_SPACES, ObsActionSpec, category_of, holds
-from rlhub.trees import Array, Leaves, dotted, flatten
 
 EnvLike = str | Callable[[], Any] | None
 

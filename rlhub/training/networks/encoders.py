@@ -13,13 +13,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rlhub.episode import OBSERVATION
+from rlhub.core.episode import OBSERVATION
+from rlhub.core.images import channel_axis
+from rlhub.core.trees import nest
 from rlhub.errors import UsageError
-from rlhub.reading.images import channel_axis
 from rlhub.training.config import Config, EncoderFactory
 from rlhub.training.io_spec import ObsActionSpec, TensorSpec
 from rlhub.training.networks.scalers import Observation
-from rlhub.trees import nest
 
 
 class _Convolution(nn.Conv2d):

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor, nn
 
-from rlhub.episode import OBSERVATION
+from rlhub.core.episode import OBSERVATION
+from rlhub.core.trees import nest
 from rlhub.training.io_spec import ObsActionSpec, TensorSpec
-from rlhub.trees import nest
 
 Observation: TypeAlias = Any
 """A float tensor, or a dict of them that is nested as the data is."""
