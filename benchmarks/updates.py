@@ -16,7 +16,7 @@ from benchmarks.harness import Result, Work, race, working
 from benchmarks.peer_networks import HIDDEN, HIDDEN_AFTER_FRAMES
 
 PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "mkldnn_convolution", "convolution_backward")
-JAX, JAX_COUNT = "JAX, jit and scan", 50
+JAX, EAGER = "JAX, jit and scan", "rlhub without a compiler"
 
 
 def floor(update: Work, repeats: int) -> float:
@@ -27,8 +27,11 @@ def floor(update: Work, repeats: int) -> float:
     return sum(event.self_cpu_time_total for event in products) / repeats / 1e6
 
 
-def one_case(name: str, dataset: rlhub.Dataset, algo: str, target: str) -> Result:
-    """Each peer's eager and compiled forms have a line of their own, and the faster one stands higher."""
+def one_case(name: str, dataset: rlhub.Dataset, algo: str, count: int, target: str) -> Result:
+    """Each peer's eager and compiled forms have a line of their own, and the faster one stands higher.
+
+    rlhub and JAX take `count` updates a call, as their training loops do.
+    """
     is_on_frames = data.has_discrete_actions(dataset)
     ours = partial(
         own_updates.updates, dataset, algo, "cpu", hidden_sizes=HIDDEN_AFTER_FRAMES if is_on_frames else HIDDEN
@@ -39,18 +42,24 @@ def one_case(name: str, dataset: rlhub.Dataset, algo: str, target: str) -> Resul
         "d3rlpy, eager (it compiles only on CUDA)": partial(peer_updates.d3rlpy, dataset, algo, "cpu", compile=True),
     }
     if algo == "iql":
-        peers[JAX] = partial(peer_updates.jax, dataset, "cpu", count=JAX_COUNT)
-    eager = ours(compile=False)
-    rivals = {"rlhub": ours(compile=True), "rlhub without a compiler": eager, **working(peers)}
-    result = race(f"{name}, batch 256", rivals, target=target, rounds=7, turn=0.7, counts={JAX: JAX_COUNT})
-    return replace(result, floor=floor(eager, 2 if is_on_frames else 30))
+        peers[JAX] = partial(peer_updates.jax, dataset, "cpu", count=count)
+    rivals = {"rlhub": ours(compile=True, count=count), EAGER: ours(compile=False, count=count), **working(peers)}
+    result = race(
+        f"{name}, batch 256",
+        rivals,
+        target=target,
+        rounds=7,
+        turn=0.7,
+        counts=dict.fromkeys(("rlhub", EAGER, JAX), count),
+    )
+    return replace(result, floor=floor(ours(compile=False), 2 if is_on_frames else 30))
 
 
 def run(folder: Path) -> Iterator[Result]:
     vectors, frames = data.vectors(folder / "vectors", 100_000), data.frames(folder / "frames", 10_000)
-    for name, dataset, algo, times in (
-        ("IQL update", vectors, "iql", 2.3),
-        ("CQL update, 30 proposals", vectors, "cql", 1.3),
-        ("discrete CQL update, IMPALA on frames", frames, "cql", 1.3),
+    for name, dataset, algo, count, times in (
+        ("IQL update", vectors, "iql", 50, 2.3),
+        ("CQL update, 30 proposals", vectors, "cql", 1, 1.3),
+        ("discrete CQL update, IMPALA on frames", frames, "cql", 1, 1.3),
     ):
-        yield one_case(name, dataset, algo, f"{times} times the faster of TorchRL and d3rlpy")
+        yield one_case(name, dataset, algo, count, f"{times} times the faster of TorchRL and d3rlpy")

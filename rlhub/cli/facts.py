@@ -6,7 +6,7 @@ from rlhub.core import spaces
 from rlhub.core.spec import DatasetSpec
 from rlhub.core.trees import dotted
 from rlhub.core.wording import format_bytes
-from rlhub.dataset.dataset import Dataset
+from rlhub.dataset.dataset import Dataset, view_behind
 from rlhub.dataset.summary import endings_line, ends_terminated, environment_line, returns_line, returns_of
 
 
@@ -23,7 +23,7 @@ def spec_facts(spec: DatasetSpec) -> dict[str, Any]:
 
 
 def store_facts(dataset: Dataset) -> dict[str, Any]:
-    view = dataset._view
+    view = view_behind(dataset)
     facts = view.about | {
         "steps": view.size,
         "episodes": len(view.lengths),

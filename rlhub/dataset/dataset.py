@@ -212,13 +212,18 @@ def open_store(path: Path) -> Dataset:
     return Dataset(whole_store(Store(path)))
 
 
+def view_behind(dataset: Dataset) -> View:
+    """A dataset's episode index and columns, for rlhub's other packages."""
+    return dataset._view
+
+
 def view_of(dataset: Dataset, purpose: str) -> View:
     """The view behind what a user passed as a dataset, which must have steps."""
     if not isinstance(dataset, Dataset):
         raise UsageError(f"{purpose} takes a dataset, as load_dataset returns it, not {dataset!r:.60}.")
     if not len(dataset):
         raise UsageError(f"The view has no steps, so there is nothing to {purpose}. Select at least one episode.")
-    return dataset._view
+    return view_behind(dataset)
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
@@ -226,4 +231,4 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     parts = [] if isinstance(datasets, Dataset) else list(datasets)
     if not parts or not all(isinstance(part, Dataset) for part in parts):
         raise UsageError("concat takes a list of one or more datasets, as load_dataset returns them.")
-    return Dataset(concatenated([part._view for part in parts]))
+    return Dataset(concatenated([view_behind(part) for part in parts]))

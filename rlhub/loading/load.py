@@ -9,7 +9,7 @@ from typing import Any
 
 from rlhub.core.home import home
 from rlhub.core.trees import KeyLike
-from rlhub.dataset.dataset import Dataset, open_store
+from rlhub.dataset.dataset import Dataset, open_store, view_behind
 from rlhub.dataset.saving import write_view
 from rlhub.errors import DataWarning, OfflineError, RlhubError, StoreError, UsageError
 from rlhub.fetch.addresses import place_in
@@ -160,7 +160,7 @@ def _write(folder: Path, request: Request, *, refresh: bool) -> Manifest:
     elif not (request.pin or request.mirror_to) and (path := cached(whole)):
         dataset = open_store(path)
         part = _part_of(dataset, request, already=whole.options)
-        return write_view(folder, part._view, dataset.manifest["provenance"] | {"options": request.options})
+        return write_view(folder, view_behind(part), dataset.manifest["provenance"] | {"options": request.options})
     manifest = fill(folder, request)
     if request.pin:
         if manifest["digest"] != request.pin.digest:
@@ -183,7 +183,7 @@ def _part_of(dataset: Dataset, request: Request, already: Iterable[str] = ()) ->
             f"{request.name} is already a store, so {', '.join(sorted(unusable))} cannot apply. "
             "Load its source with that option."
         )
-    view = dataset._view
+    view = view_behind(dataset)
     if "keys" in options:
         view = view.with_keys(options["keys"])
     if options.keys() & set(LIMITS):

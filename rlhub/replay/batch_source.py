@@ -14,7 +14,7 @@ from tensordict import TensorDict
 from rlhub.core.episode import OBSERVATION
 from rlhub.core.images import is_image
 from rlhub.core.trees import Array, Key, KeyLike
-from rlhub.dataset.dataset import Dataset, concat
+from rlhub.dataset.dataset import Dataset, concat, view_behind
 from rlhub.dataset.gather import Steps
 from rlhub.dataset.sampleable import Drawable
 from rlhub.dataset.tensors import checked_device
@@ -85,7 +85,7 @@ class Batches:
         self.dataset = concat(settings.datasets)
         self.shape = sampler.layout
         self.reader = Gather(
-            self.dataset._view,
+            view_behind(self.dataset),
             self.shape,
             settings.keys,
             n_step=check_count("n_step", settings.n_step),
@@ -139,7 +139,7 @@ class Batches:
             if not part.any() and isinstance(self.shape, Slices):
                 raise UsageError(
                     f"{name} has no window of {self.shape.length} steps: its longest episode has "
-                    f"{dataset._view.lengths.max()}. Use a shorter window, or pad=True."
+                    f"{view_behind(dataset).lengths.max()}. Use a shorter window, or pad=True."
                 )
             if not part.any():
                 raise UsageError(
@@ -151,7 +151,7 @@ class Batches:
     def _frames_to_shift(self) -> dict[Key, tuple[int, ...]]:
         if not check_count("random_shift", self.settings.random_shift, least=0):
             return {}
-        columns = self.dataset._view.columns
+        columns = view_behind(self.dataset).columns
         observed = {key: columns[source_of(key)] for key in self.reader.keys if source_of(key)[:1] == OBSERVATION}
         frames = {key: col.row_shape for key, col in observed.items() if is_image(col.dtype, col.row_shape, least=4)}
         if not frames:

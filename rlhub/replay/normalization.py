@@ -8,7 +8,7 @@ import torch
 
 from rlhub.core.episode import OBSERVATION, REWARD, TERMINATED, TRUNCATED
 from rlhub.core.trees import Key, KeyLike, covers, dotted, key_list
-from rlhub.dataset.dataset import Dataset
+from rlhub.dataset.dataset import Dataset, view_behind
 from rlhub.dataset.stats import column_quantiles
 from rlhub.dataset.view import match_keys
 from rlhub.errors import UsageError, did_you_mean
@@ -44,7 +44,7 @@ def rules_of(normalize: Normalize, dataset: Dataset) -> list[Rule]:
         return [_rule(name, normalize[name]) for name in names]
     if normalize is True or isinstance(normalize, Dataset) or _is_pair(normalize):
         return [_rule(OBSERVATION, normalize)]
-    if isinstance(normalize, str) and not any(covers(normalize, key) for key in dataset._view.columns):
+    if isinstance(normalize, str) and not any(covers(normalize, key) for key in view_behind(dataset).columns):
         if normalize in _METHODS:
             return [_rule(OBSERVATION, normalize)]
         known = [*_METHODS, *map(dotted, _fields(dataset))]
@@ -76,12 +76,12 @@ def _rule(name: KeyLike, how: object) -> Rule:
 
 
 def _fields(dataset: Dataset) -> list[Key]:
-    return [key for key in dataset._view.columns if key not in (REWARD, TERMINATED, TRUNCATED)]
+    return [key for key in view_behind(dataset).columns if key not in (REWARD, TERMINATED, TRUNCATED)]
 
 
 def moments(dataset: Dataset, rules: Iterable[Rule]) -> dict[Key, Moments]:
     """The centre and the scale of each column to normalise. A feature with no spread is only centred."""
-    columns = dataset._view.columns
+    columns = view_behind(dataset).columns
     chosen: dict[Key, Rule] = {}
     for rule in rules:
         keys = [key for key in match_keys(rule.names, _fields(dataset)) if columns[key].dtype.kind == "f"]
@@ -101,7 +101,7 @@ def moments(dataset: Dataset, rules: Iterable[Rule]) -> dict[Key, Moments]:
 
 
 def _check_source(source: Dataset, key: Key, row_shape: tuple[int, ...]) -> None:
-    column = source._view.columns.get(key)
+    column = view_behind(source).columns.get(key)
     if column is None or column.dtype.kind != "f" or column.row_shape != row_shape:
         there = "is absent" if column is None else f"holds {column.dtype} of shape {column.row_shape}"
         raise UsageError(
@@ -112,7 +112,7 @@ def _check_source(source: Dataset, key: Key, row_shape: tuple[int, ...]) -> None
 
 def _centre_and_scale(source: Dataset, key: Key, method: str) -> Moments:
     if method == "quantile":
-        low, high = torch.from_numpy(column_quantiles(source._view, key, _QUANTILES))
+        low, high = torch.from_numpy(column_quantiles(view_behind(source), key, _QUANTILES))
     else:
         stats = source.stats(keys=[key])[key]
         if method == "standard":

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rlhub.core.trees import Array, as_leaf
-from rlhub.dataset.dataset import Dataset
+from rlhub.dataset.dataset import Dataset, view_behind
 from rlhub.dataset.sampleable import Drawable
 from rlhub.errors import FormatError, UsageError
 from rlhub.replay.sum_tree import Priorities
@@ -21,7 +21,9 @@ def weight_trees(sampler: Weighted, dataset: Dataset, drawable: Drawable, sizes:
     if len(weights) == dataset.num_episodes:
         weights = weights.repeat(drawable.counts)
     else:
-        weights = weights[np.arange(drawable.size) + (dataset._view.starts - drawable.firsts).repeat(drawable.counts)]
+        weights = weights[
+            np.arange(drawable.size) + (view_behind(dataset).starts - drawable.firsts).repeat(drawable.counts)
+        ]
     trees = []
     for number, part in enumerate(np.split(weights, np.cumsum(sizes)[:-1])):
         if not part.any():

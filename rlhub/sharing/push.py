@@ -6,7 +6,7 @@ from typing import Any
 
 from rlhub.core.home import home
 from rlhub.core.source import list_files
-from rlhub.dataset.dataset import Dataset, view_of
+from rlhub.dataset.dataset import Dataset, view_behind, view_of
 from rlhub.errors import UsageError
 from rlhub.fetch.addresses import check_online, full_url
 from rlhub.sharing.card import dataset_card
@@ -24,7 +24,7 @@ def checked_repo(repo: str) -> str:
 
 def licence_doubt(dataset: Dataset, stated: str | None) -> str | None:
     """Why the user should think before publishing this."""
-    about = dataset._view.about
+    about = view_behind(dataset).about
     is_own = "made_by" in about["provenance"] and "view_of" not in about["provenance"]
     for licence in (about["licence"] or (stated if is_own else None), *filter(None, [stated])):
         if not licence or "unknown" in licence.lower():

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rlhub.dataset.dataset import Dataset
+from rlhub.dataset.dataset import Dataset, view_behind
 from rlhub.dataset.summary import origin_of
 from rlhub.errors import UsageError, check_count
 from rlhub.loading.load import load
@@ -25,7 +25,7 @@ def _with_name(source: Any) -> tuple[str, Dataset]:
     if not isinstance(source, Dataset):
         request = resolve(source, {})
         return request.name, load(request)
-    view = source._view
+    view = view_behind(source)
     if view.store:
         return str(view.about["provenance"].get("name") or view.store.path.name), source
     return f"{origin_of(view).get('name') or 'view'}-{source.digest[:8]}", source

@@ -176,8 +176,9 @@ def assemble(plan: Plan, folders: Mapping[int, RunFolder | None], context: Distr
     validation, losses = None, []
     if data.validation is not None:
         in_epochs = Epochs().with_layout(recipe.sampler.layout)
-        options = {"sampler": in_epochs, "random_shift": 0, "rank": 0, "world_size": 1}
-        validation = recipe.buffer([data.validation], config.batch_size, **options)
+        validation = recipe.buffer(
+            [data.validation], config.batch_size, sampler=in_epochs, random_shift=0, rank=0, world_size=1
+        )
         losses = [f"validation/{name}" for name in objective.names[True, True]]
     loss_ranks_policies = plan.algorithm.loss_ranks_policies
     monitor = choose_monitor(schedule, splits, losses, loss_ranks_policies=loss_ranks_policies)

@@ -14,7 +14,7 @@ from rlhub.core.progress import logger
 from rlhub.core.spaces import Space
 from rlhub.core.trees import Key, dotted
 from rlhub.core.wording import listed
-from rlhub.dataset.dataset import Dataset
+from rlhub.dataset.dataset import Dataset, view_behind
 from rlhub.errors import UsageError
 from rlhub.training.config import Config
 
@@ -97,14 +97,14 @@ def spec_from_json(saved: Mapping[str, Any], config: Config) -> ObsActionSpec:
 
 
 def has_discrete_actions(dataset: Dataset) -> bool:
-    space = dataset._view.about["action_space"]
+    space = view_behind(dataset).about["action_space"]
     if space is None:
         raise UsageError("The dataset has no actions, so no policy can be learnt from it. Load it with its actions.")
     return space["type"] in DISCRETE_SPACES
 
 
 def spec_of(dataset: Dataset, config: Config) -> ObsActionSpec:
-    about = dataset._view.about
+    about = view_behind(dataset).about
     if not len(dataset):
         raise UsageError("The dataset is empty: its view selects no episode. Check the selection.")
     observed = spaces.leaf_spaces(about["observation_space"], OBSERVATION)
@@ -181,7 +181,7 @@ def _finite_stats(dataset: Dataset, key: Key) -> dict[str, Any]:
 
 
 def _observation(dataset: Dataset, key: Key, space: Space, config: Config) -> TensorSpec | None:
-    column = dataset._view.columns[key]
+    column = view_behind(dataset).columns[key]
     shape, dtype = column.row_shape, column.dtype
     if dtype.kind not in "biuf" or not math.prod(shape):
         logger.info("The networks do not see %s, which is not numeric.", dotted(key))
@@ -199,7 +199,7 @@ def _observation(dataset: Dataset, key: Key, space: Space, config: Config) -> Te
 
 def _action(dataset: Dataset, key: Key, space: Space) -> TensorSpec:
     """A continuous action, between its declared bounds, or where there are none between the data's extremes."""
-    column = dataset._view.columns[key]
+    column = view_behind(dataset).columns[key]
     if space["type"] not in ("Box", "Discrete"):
         raise UsageError(
             f"{dotted(key)} is {spaces.summary(space)}. The algorithms take a discrete or multi-discrete action, "

@@ -10,7 +10,7 @@ from torch import Tensor
 from rlhub.core.episode import OBSERVATION, REWARD, TERMINATED, TRUNCATED
 from rlhub.core.trees import Array, Key, Leaves, dotted, starts_of
 from rlhub.dataset.columns import Column, Layout
-from rlhub.dataset.dataset import Dataset
+from rlhub.dataset.dataset import Dataset, view_behind
 from rlhub.dataset.view import View
 from rlhub.errors import TrainingError, UsageError
 from rlhub.replay.buffer import ReplayBuffer
@@ -36,7 +36,7 @@ class EpisodeStore:
         kinds = {leaf.key: (leaf.shape, leaf.dtype) for leaf in (*spec.observations, *spec.actions)}
         kinds |= {REWARD: ((), "float64"), TERMINATED: ((), "bool"), TRUNCATED: ((), "bool")}
         self._arrays = {key: np.zeros((0, *shape), dtype) for key, (shape, dtype) in kinds.items()}
-        self._about, self.lengths, self.steps = like._view.about, list[int](), 0
+        self._about, self.lengths, self.steps = view_behind(like).about, list[int](), 0
 
     def _rows(self, key: Key) -> int:
         """Observations have one more row after each episode."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rlhub.dataset.dataset import view_behind
 from rlhub.errors import UsageError, unknown_choice
 from rlhub.training.algorithm import Algorithm
 from rlhub.training.config import CUSTOM, Config, Schedule, as_json, build, names_of
@@ -90,7 +91,7 @@ def _preset_settings(job: Job, algorithm: type[Algorithm]) -> tuple[dict[str, An
     common = preset_for(dataset, "")
     lineage = (preset_for(dataset, name_of(kind)) for kind in algorithm.__mro__ if issubclass(kind, Algorithm))
     base, presets = next((found for found in lineage if found != common), common)
-    if job.dataset._view.frame_keys:  # The published CNNs are followed by one hidden layer.
+    if view_behind(job.dataset).frame_keys:  # The published CNNs are followed by one hidden layer.
         base.setdefault("hidden_sizes", (256,))
     return base, presets
 

@@ -10,7 +10,7 @@ import numpy as np
 from rlhub.core.episode import ACTION, NEXT, OBSERVATION, REWARD
 from rlhub.core.progress import logger
 from rlhub.core.trees import Key, KeyLike
-from rlhub.dataset.dataset import Dataset
+from rlhub.dataset.dataset import Dataset, view_behind
 from rlhub.errors import UsageError, check_fraction
 from rlhub.replay.buffer import ReplayBuffer
 from rlhub.replay.device_gather import DrawingBuffer
@@ -25,7 +25,7 @@ _LOWER_BOUND = "return_lower_bound"
 
 
 def check_rewards(dataset: Dataset, purpose: str) -> None:
-    if REWARD not in dataset._view.columns:
+    if REWARD not in view_behind(dataset).columns:
         raise UsageError(
             f"{purpose} needs rewards, and the dataset has none. Add some with relabel(), or train plain bc."
         )
@@ -36,7 +36,7 @@ def best_episodes(dataset: Dataset, fraction: float, *, gamma: float = 1.0) -> D
     if check_fraction("top_fraction", fraction) == 1:
         return dataset
     check_rewards(dataset, "top_fraction")
-    returns = episode_returns_to_go(dataset._view, gamma, np.float64)[dataset._view.starts]
+    returns = episode_returns_to_go(view_behind(dataset), gamma, np.float64)[view_behind(dataset).starts]
     count = max(1, math.floor(fraction * len(returns) + 1e-9))
     logger.info("Cloning the best %d of %d episodes.", count, len(returns))
     return dataset.select(np.sort(np.argsort(-returns, kind="stable")[:count]))
@@ -53,7 +53,7 @@ class RewardScaling:
         return reward * self.scale + self.shift
 
     def applied_to(self, dataset: Dataset) -> Dataset:
-        if self == RewardScaling() or REWARD not in dataset._view.columns:
+        if self == RewardScaling() or REWARD not in view_behind(dataset).columns:
             return dataset
         return dataset.relabel(lambda batch: self(batch["next", "reward"].double()).float(), keys=["next.reward"])
 
@@ -104,7 +104,7 @@ class BatchRecipe:
         needs_rewards = isinstance(self._config, ValueConfig) and not self.has_goals
         for dataset in datasets if needs_rewards or _LOWER_BOUND in self.keys else ():
             check_rewards(dataset, self._name)
-        self.added_keys.update(key for dataset in datasets for key in dataset._view.added_keys)
+        self.added_keys.update(key for dataset in datasets for key in view_behind(dataset).added_keys)
         scaled = [self._scaling.applied_to(dataset) for dataset in datasets]
         if _LOWER_BOUND not in self.keys:
             return scaled

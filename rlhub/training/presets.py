@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from rlhub.dataset.dataset import Dataset
+from rlhub.dataset.dataset import Dataset, view_behind
 from rlhub.dataset.summary import origin_of
 from rlhub.loading import registry
 
@@ -15,7 +15,7 @@ def preset_id(dataset: Dataset, preset: str | None) -> str:
     if preset is not None:
         spec = None if preset == "none" else registry.find_spec(preset)
         return f"{spec.family}:{spec.id}" if spec else ""
-    provenance = origin_of(dataset._view)
+    provenance = origin_of(view_behind(dataset))
     return f"{provenance.get('family')}:{provenance.get('name')}"
 
 

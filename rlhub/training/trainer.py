@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from rlhub.core.progress import logger
+from rlhub.dataset.dataset import view_behind
 from rlhub.errors import RlhubError, StoreError, UsageError
 from rlhub.replay.transforms import Transform
 from rlhub.samplers import Sampler
@@ -187,7 +188,7 @@ def _outcome(run: SeedRun, description: dict[str, Any], job: Job) -> Run | Rlhub
 
 def _description(plan: Plan, loop: Loop, seed: int) -> dict[str, Any]:
     job, dataset = plan.job, plan.job.dataset
-    names = [own._view.about["provenance"].get("name") for own in job.datasets]
+    names = [view_behind(own).about["provenance"].get("name") for own in job.datasets]
     return {
         "algorithm": plan.name,
         "dataset": {
@@ -196,7 +197,9 @@ def _description(plan: Plan, loop: Loop, seed: int) -> dict[str, Any]:
             "steps": len(dataset),
             "episodes": dataset.num_episodes,
         },
-        "sources": [{"digest": own.digest, "path": str(own.path) if own._view.store else None} for own in job.datasets],
+        "sources": [
+            {"digest": own.digest, "path": str(own.path) if view_behind(own).store else None} for own in job.datasets
+        ],
         "env": job.env if isinstance(job.env, str) else None,
         "presets": plan.presets,
         "settings": replace(plan, schedule=replace(loop.schedule, seed=seed)).settings,

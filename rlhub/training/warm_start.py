@@ -7,7 +7,7 @@ import numpy as np
 from rlhub.core.progress import logger
 from rlhub.core.trees import dotted
 from rlhub.core.wording import listed
-from rlhub.dataset.dataset import Dataset
+from rlhub.dataset.dataset import Dataset, view_behind
 from rlhub.errors import UsageError
 from rlhub.training.algorithm import Algorithm
 from rlhub.training.config import Config, ValueConfig
@@ -24,7 +24,7 @@ def inherited_spec(start: SavedRun, dataset: Dataset, config: Config) -> ObsActi
     settings = start.description["settings"]
     for name in (name for name in _OF_OBSERVATIONS if settings[name] != getattr(config, name)):
         raise UsageError(f"The networks of {start.label} learnt with {name}={settings[name]}. Leave that setting out.")
-    spec, about = spec_from_json(start.description["task"], config), dataset._view.about
+    spec, about = spec_from_json(start.description["task"], config), view_behind(dataset).about
     check_data_fits(spec, dataset, config, "the dataset", f"the run {start.label}")
     for leaf in () if spec.is_discrete else spec.actions:
         stats = dataset.stats(keys=[leaf.key])[leaf.key]

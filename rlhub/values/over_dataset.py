@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rlhub.core.episode import REWARD, TERMINATED, TRUNCATED
 from rlhub.core.trees import Array, Key
-from rlhub.dataset.dataset import Dataset
+from rlhub.dataset.dataset import Dataset, view_behind
 from rlhub.dataset.tensors import checked_device
 from rlhub.dataset.view import View
 from rlhub.errors import UsageError, check_count, unknown_choice
@@ -64,7 +64,7 @@ def estimate(
         device: Where `value_fn` and the estimator run. Data that takes at most a quarter of a GPU's free memory
             stays there for the next call, until the dataset is deleted or another one is estimated there.
     """
-    view = dataset._view
+    view = view_behind(dataset)
     if method not in _METHODS:
         raise unknown_choice("method", method, _METHODS)
     if REWARD not in view.columns or not view.size:

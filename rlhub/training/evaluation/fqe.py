@@ -13,7 +13,7 @@ from rlhub.core.episode import ACTION, NEXT, OBSERVATION
 from rlhub.core.progress import progress_bar
 from rlhub.core.timers import Timers
 from rlhub.core.trees import Array, Key, Leaves, dotted, flatten, nest
-from rlhub.dataset.dataset import Dataset
+from rlhub.dataset.dataset import Dataset, view_behind
 from rlhub.dataset.gather import Steps, scan
 from rlhub.dataset.tensors import floats_as_single
 from rlhub.errors import UsageError, unknown_choice
@@ -106,7 +106,7 @@ def fqe(policy: Any, dataset: Dataset, *, device: str | torch.device | None = No
     stack = policy.frame_stack if isinstance(policy, Policy) else 1
     config = build(FQEConfig, {"frame_stack": stack, **settings})
     check_rewards(dataset, "Fitted Q evaluation")
-    spec, view = spec_of(dataset, config), dataset._view
+    spec, view = spec_of(dataset, config), view_behind(dataset)
     rewards = dataset.stats(keys=["reward"])["reward"]
     # Values of about 10 at most are what the network learns fastest.
     horizon = min(1 / max(1 - config.gamma, 1e-9), 10.0 * view.lengths.max())
@@ -137,8 +137,8 @@ def fqe(policy: Any, dataset: Dataset, *, device: str | torch.device | None = No
 
 
 def _first_steps(dataset: Dataset) -> Iterator[Steps]:
-    starts = dataset._view.starts
-    return (Steps.at(dataset._view, starts[n : n + _ROWS_AT_ONCE]) for n in range(0, len(starts), _ROWS_AT_ONCE))
+    starts = view_behind(dataset).starts
+    return (Steps.at(view_behind(dataset), starts[n : n + _ROWS_AT_ONCE]) for n in range(0, len(starts), _ROWS_AT_ONCE))
 
 
 def _choices(policy: Callable[[Any], Any], observations: Leaves, spec: ObsActionSpec) -> Array:
