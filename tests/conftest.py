@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
+import rlhub
 from rlhub.cli import main
 
 from support.hub import Hub
@@ -51,6 +52,16 @@ def isolated(tmp_path, monkeypatch):
 @pytest.fixture
 def cache(tmp_path):
     return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def built_in(tmp_path_factory):
+    """A cache with the dataset that most pages use, which takes seconds to record."""
+    home = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as settings:
+        settings.setenv("RLHUB_HOME", str(home))
+        rlhub.load_dataset("pendulum-mixed")
+    return home
 
 
 @pytest.fixture

@@ -51,16 +51,6 @@ def run_command(line, cli, monkeypatch):
             cli(*words[1:])
 
 
-@pytest.fixture(scope="session")
-def built_in(tmp_path_factory):
-    """A cache with the dataset that most pages use, which takes seconds to record."""
-    home = tmp_path_factory.mktemp("cache")
-    with pytest.MonkeyPatch.context() as settings:
-        settings.setenv("RLHUB_HOME", str(home))
-        rlhub.load_dataset("pendulum-mixed")
-    return home
-
-
 @pytest.mark.filterwarnings("ignore::rlhub.errors.DataWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=lambda page: page.stem)
 def test_the_code_on_a_page_runs(page, request, cli, mirror, cache, built_in, tmp_path, monkeypatch):

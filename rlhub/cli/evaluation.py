@@ -39,7 +39,7 @@ def _print_fitted_value(
 @click.option(
     "--fqe", is_flag=True, help="Fitted Q evaluation on DATASET, by default the run's. It needs no simulator."
 )
-@click.option("--steps", help="Updates of fitted Q evaluation.")
+@click.option("--steps", metavar="INTEGER", help="Updates of fitted Q evaluation.")
 @click.option("--checkpoint", metavar="last|best", help="By default, the weights that the run acts with.")
 @algo_option
 @encoder_option
@@ -58,6 +58,7 @@ def eval_(
 ) -> None:
     """Evaluate the policy in the folder RUN, by roll-outs or from data alone."""
     from rlhub.training.evaluation import evaluate, vector_envs
+    from rlhub.training.policy import agent_of
     from rlhub.training.runs import RunFolder
     from rlhub.training.saved_policy import load_policy
 
@@ -70,7 +71,9 @@ def eval_(
     if dataset or steps or assignments:
         raise UsageError("DATASET, --steps and --set belong to --fqe. Add it, or leave them out.")
     env, split = options.pop("env") or described["env"], options.pop("split")
-    splits = [split] if split else vector_envs.splits_of(vector_envs.environment_of(env, policy._spec.environment))
+    splits = (
+        [split] if split else vector_envs.splits_of(vector_envs.environment_of(env, agent_of(policy).spec.environment))
+    )
     results = {name: evaluate.evaluate(policy, env, split=name, **options) for name in splits}
     gap = evaluate.generalisation_gap(results)
     if as_json:

@@ -30,10 +30,11 @@ def _environment_and_player(name: str, run: str | None, split: str, code: dict[s
         env = make_env(environment, split)
         return environment, env, _at_random(env)
     from rlhub.training.evaluation.rollout import player_of  # These need torch.
+    from rlhub.training.policy import agent_of
     from rlhub.training.saved_policy import load_policy
 
     policy = load_policy(run, **code)
-    environment = environment_named(name, policy._spec.environment)
+    environment = environment_named(name, agent_of(policy).spec.environment)
     env = make_env(environment, split)
     return environment, env, player_of(policy, env, name)
 

@@ -11,25 +11,25 @@ from rlhub.cli.config import Config
 from rlhub.cli.options import pairs
 from rlhub.errors import UsageError
 
-env_option = click.option("--env", help="A Gymnasium id to evaluate in. By default, the data's.")
-device_option = click.option("--device", help="Such as cpu or cuda. By default a GPU, if there is one.")
+env_option = click.option("--env", metavar="ID", help="A Gymnasium id to evaluate in. By default, the data's.")
+device_option = click.option("--device", metavar="NAME", help="Such as cpu or cuda. By default a GPU, if there is one.")
 algo_option = click.option("--algo", metavar="FILE.py:CLASS", help="The run's algorithm, if it is your own.")
 encoder_option = click.option("--encoder", metavar="FILE.py:NAME", help="The run's encoder, if it is your own.")
 set_option = click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Any setting.")
 
 
 _SETTING_FLAGS = {
-    "steps": "How many updates.",
-    "epochs": "How many passes over the data, in place of --steps.",
-    "batch_size": "Over all ranks.",
-    "hidden_sizes": "Such as 256,256.",
-    "encoder": "auto, mlp, impala, nature, or your own function as FILE.py:NAME.",
-    "eval_every": "Updates between evaluations.",
-    "eval_episodes": "Episodes in each evaluation; 0 for none.",
-    "checkpoint_every": "Updates between checkpoints.",
-    "log_every": "Updates between records.",
-    "patience": "Stop after this many evaluations without a gain.",
-    "action_scale": "The environment takes this many times the data's action.",
+    "steps": ("INTEGER", "How many updates."),
+    "epochs": ("INTEGER", "How many passes over the data, in place of --steps."),
+    "batch_size": ("INTEGER", "Steps in a batch, over all ranks."),
+    "hidden_sizes": ("SIZES", "The hidden layers' widths, such as 256,256."),
+    "encoder": ("NAME", "auto, mlp, impala, nature, or your own function as FILE.py:NAME."),
+    "eval_every": ("INTEGER", "Updates between evaluations."),
+    "eval_episodes": ("INTEGER", "Episodes in each evaluation; 0 for none."),
+    "checkpoint_every": ("INTEGER", "Updates between checkpoints."),
+    "log_every": ("INTEGER", "Updates between records."),
+    "patience": ("INTEGER", "Stop after this many evaluations without a gain."),
+    "action_scale": ("FLOAT", "The environment takes this many times the data's action."),
 }
 
 
@@ -86,10 +86,13 @@ def training_options(command: Callable[..., None]) -> Callable[..., None]:
             _check_are_settings(settings)
             command(settings=settings, **arguments)
 
-    options = [click.option(f"--{name.replace('_', '-')}", help=text) for name, text in _SETTING_FLAGS.items()]
+    options = [
+        click.option(f"--{name.replace('_', '-')}", metavar=kind, help=text)
+        for name, (kind, text) in _SETTING_FLAGS.items()
+    ]
     options += [click.option("--compile/--no-compile", default=None, help="By default, long runs are compiled.")]
     options += [
-        click.option("--preset", help="Use this id's presets, or none."),
+        click.option("--preset", metavar="ID", help="Use this id's presets, or none."),
         set_option,
         _config_option,
         env_option,

@@ -27,7 +27,7 @@ def _default_folder(stem: str, options: dict[str, Any]) -> Path:
 def _run_options(command: Callable[..., None]) -> Callable[..., None]:
     options = (
         click.option("--out", type=click.Path(path_type=Path), help="The run folder. By default a new one in runs/."),
-        click.option("--seed", help="Decides the weights, the batches and the noise."),
+        click.option("--seed", metavar="INTEGER", help="Decides the weights, the batches and the noise."),
         click.option("--resume", is_flag=True, help="Go on from the folder's checkpoint, with its settings."),
         click.option("--overwrite", is_flag=True, help="Replace the run in the folder."),
         click.option("--tensorboard", is_flag=True, help="Also write the metrics for TensorBoard."),
@@ -39,7 +39,9 @@ def _run_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @click.argument("dataset", nargs=-1, required=True)
-@click.option("--algo", default="iql", show_default=True, help="bc, cql, iql, rebrac, td3bc, or FILE.py:CLASS.")
+@click.option(
+    "--algo", default="iql", metavar="NAME", show_default=True, help="bc, cql, iql, rebrac, td3bc, or FILE.py:CLASS."
+)
 @click.option("--weights", multiple=True, metavar="W1,W2", help="Each DATASET's share of a batch.")
 @_run_options
 @start_options

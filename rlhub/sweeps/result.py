@@ -18,7 +18,14 @@ from rlhub.training.result import Run, load_run
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Sweep:
-    """A sweep that has ended."""
+    """A sweep that has ended.
+
+    Example:
+        >>> import rlhub
+        >>> result = rlhub.sweep("pendulum-mixed", "bc", seeds=[0], steps=2, eval_episodes=1, out="runs/one")
+        >>> result.failures, (result.path / "results.csv").exists()
+        ({}, True)
+    """
 
     path: Path
     failures: dict[str, str]

@@ -35,12 +35,23 @@ def sweep(
     Args:
         datasets: One or several ids, paths or datasets, or a dict from names to them.
         algos: One or several of what `train` takes.
+        seeds: The seeds to train for each setting.
         grid: Values to try, such as `{"expectile": [0.7, 0.9]}`. Objects need names: give a dict in place of the list.
         out: The folder for the runs, `results.csv`, `results.tex` and `curves.svg`.
         together: Train a setting's seeds as one stacked model. By default, on a GPU.
         jobs: How many processes train at once. With 1 it is this one, and None starts one for each core.
         ray: The address of a Ray cluster. It runs as many jobs as fit, or at most `jobs` if that is above 1.
         settings: The settings and options of `train`. Each, like each axis, goes to the algorithms that have it.
+
+    Returns:
+        The sweep, with its `runs`, its `table()` and its `failures`.
+
+    Example:
+        >>> import rlhub
+        >>> short = {"steps": 2, "hidden_sizes": (8,), "eval_episodes": 1}
+        >>> result = rlhub.sweep("pendulum-mixed", "iql", seeds=range(2), grid={"beta": [1, 3]}, **short)
+        >>> len(result.runs), [row["runs"] for row in result.table()]
+        (4, [2, 2])
     """
     workers = None if jobs is None or check_count("jobs", jobs) == 1 else jobs
     path = Path(out).expanduser().absolute()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rlhub.errors import UsageError
+from rlhub.samplers import Goals
 from rlhub.training.algorithm import Algorithm, PolicyInput, State
 from rlhub.training.networks.scalers import Scalers
 from rlhub.training.noise import Keys, Noise
@@ -35,16 +36,22 @@ def _where(rows: Tensor, these: Tensor, others: Tensor) -> Tensor:
 
 
 class Agent:
-    """Its memory is a frame history and the algorithm's own state, both with a row for each environment."""
+    """An algorithm that acts. Its memory is a frame history and the algorithm's own state, by environment."""
 
     def __init__(self, algorithms: Sequence[Algorithm], scalers: Scalers, scaling: RewardScaling) -> None:
-        self._stack, self._scalers, self._scaling = SeedStack(algorithms), scalers, scaling
-        self._spec, self._torch_random = algorithms[0].spec, TorchRandom()
+        self.algorithm, self.spec, self.scalers, self.scaling = algorithms[0], algorithms[0].spec, scalers, scaling
+        self.has_goals = isinstance(self.algorithm.sampler(), Goals)
+        self._stack, self._torch_random = SeedStack(algorithms), TorchRandom()
         self.reset(seed=0)
+
+    @staticmethod
+    def together(agents: Sequence["Agent"]) -> "Agent":
+        """A new agent, with a memory of its own, for agents that differ only in their weights."""
+        return Agent([agent.algorithm for agent in agents], agents[0].scalers, agents[0].scaling)
 
     @property
     def device(self) -> torch.device:
-        return self._scalers.action.start.device
+        return self.scalers.action.start.device
 
     def reset(self, *, seed: int | None = None) -> None:
         self._history: list[Tensor] | None = None
@@ -82,10 +89,10 @@ class Agent:
 
         observation = self._with_history(percept)
         action, state = self._call("act", act, percept, observation, deterministic)
-        self._history = None if percept.is_stacked or self._spec.frame_stack == 1 else observation
+        self._history = None if percept.is_stacked or self.spec.frame_stack == 1 else observation
         self._state, self._restarted, self._rows = state, None, action.shape[0]
         self._calls += 1
-        return self._scalers.action.to_data(action)
+        return self.scalers.action.to_data(action)
 
     def probabilities(self, percept: Percept, deterministic: bool | None) -> Tensor:
         """It changes no memory."""
@@ -108,7 +115,7 @@ class Agent:
             raise UsageError("The batch changed its size while the policy remembers earlier steps. Call reset() first.")
 
     def _with_history(self, percept: Percept) -> list[Tensor]:
-        stack = self._spec.frame_stack
+        stack = self.spec.frame_stack
         if stack == 1 or percept.is_stacked:
             return percept.observation
         fresh = [torch.stack([leaf] * stack, 1) for leaf in percept.observation]
@@ -137,7 +144,7 @@ class Agent:
             given |= {"state": self.initial_state(rows), "reward": torch.zeros(rows, device=self.device)}
         else:
             self._check_rows([*self._state.values(), *([] if self._restarted is None else [self._restarted])], percept)
-            given["reward"] = None if percept.reward is None else self._scaling(percept.reward)
+            given["reward"] = None if percept.reward is None else self.scaling(percept.reward)
             if self._restarted is not None:
                 fresh = {"state": self.initial_state(rows), "reward": torch.zeros(rows, device=self.device)}
                 for name in (name for name in fresh if given[name] is not None):
@@ -154,7 +161,7 @@ class Agent:
         deterministic: bool | None,
     ) -> Any:
         def call(algorithm: Algorithm, given: dict[str, Any], key: Tensor) -> Any:
-            noise, scaled = Noise(key, given.get("episodes")), self._scalers.observation
+            noise, scaled = Noise(key, given.get("episodes")), self.scalers.observation
             goal = scaled(given["goal"]) if "goal" in given else None
             inputs = PolicyInput(
                 scaled(given["observation"]), goal, given.get("reward"), dict(given["state"]), noise, deterministic
@@ -177,7 +184,7 @@ class Agent:
         return map_tensors(lambda values: values.flatten(0, 1), result)
 
     def _checked(self, algorithm: Algorithm, result: Any, inputs: PolicyInput) -> tuple[Tensor, State]:
-        name, spec = type(algorithm).__name__, self._spec
+        name, spec = type(algorithm).__name__, self.spec
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Tensor)):
             raise UsageError(
                 f"{name} must act with a tensor. Its act() returns the action and the state, and without an act() "
@@ -187,7 +194,7 @@ class Agent:
         leaf = inputs.observation
         while isinstance(leaf, dict):
             leaf = next(iter(leaf.values()))
-        rows, each = leaf.shape[0], self._scalers.action.start.shape if spec.is_discrete else (spec.action_size,)
+        rows, each = leaf.shape[0], self.scalers.action.start.shape if spec.is_discrete else (spec.action_size,)
         if action.shape != (rows, *each) or action.is_floating_point() == spec.is_discrete:
             raise UsageError(
                 f"{name} acted with {action.dtype} of shape {tuple(action.shape)}, and the data's actions need "

@@ -76,6 +76,23 @@ class Algorithm(nn.Module, ABC):
     """Networks, a loss and a way to act. Only `losses` must be written, if the policy is the module `actor`.
 
     All state lives in parameters and buffers, and `losses` and `act` are tensor arithmetic on their argument.
+
+    Args:
+        spec: The shapes and kinds of the data's observations and actions.
+        config: The settings, as an instance of the class's `Config`.
+
+    Example:
+        >>> import rlhub
+        >>> from rlhub.algorithms import Algorithm, GaussianActor
+        >>> class MaximumLikelihood(Algorithm):
+        ...     def __init__(self, spec, config):
+        ...         super().__init__(spec, config)
+        ...         self.actor = GaussianActor(spec, config)
+        ...
+        ...     def losses(self, batch):
+        ...         return -self.actor.log_prob(batch.observation, batch.action).mean(), {}
+        >>> rlhub.train("pendulum-mixed", MaximumLikelihood, steps=5, eval_episodes=0).summary["algorithm"]
+        'maximumlikelihood'
     """
 
     name: ClassVar[str]
@@ -172,3 +189,8 @@ class Algorithm(nn.Module, ABC):
         if not isinstance(module, nn.Module):
             raise UsageError(f"{type(self).__name__} cannot act. Give it a module self.{name}, or a method {method}().")
         return module
+
+
+def target_pairs(algorithm: Algorithm) -> list[tuple[nn.Module, nn.Module]]:
+    """Each network that `target_of` made, with the one that it trails."""
+    return algorithm._targets

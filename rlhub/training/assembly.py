@@ -24,11 +24,12 @@ from rlhub.training.networks.scalers import Scalers
 from rlhub.training.objective import Objective, leaves_of
 from rlhub.training.online import EpisodeStore, OnlineFeed
 from rlhub.training.plan import Plan
-from rlhub.training.policy import Policy
+from rlhub.training.policy import Policy, agent_of
 from rlhub.training.preprocess import BatchRecipe, RewardScaling, reward_scaling
 from rlhub.training.runs import RunFolder
 from rlhub.training.saved_policy import reward_scaling_of
 from rlhub.training.seed_run import SeedRun
+from rlhub.training.trial import try_acting
 from rlhub.training.updater import Updater
 from rlhub.training.warm_start import inherited_reward_scaling, inherited_spec, load_networks
 
@@ -171,7 +172,7 @@ def assemble(plan: Plan, folders: Mapping[int, RunFolder | None], context: Distr
     objective = Objective(scalers, job.transform, needs_priority=feed.is_prioritised)
     learner = Learner(algorithms, objective, steps, context.device)
     updater = held.enter_context(closing(Updater(learner, feed, seeds, schedule, context, timers)))
-    Policy(learner.snapshot(0), data.scaling, schedule.action_scale)._try()
+    try_acting(agent_of(Policy(learner.snapshot(0), data.scaling, schedule.action_scale)))
 
     validation, losses = None, []
     if data.validation is not None:

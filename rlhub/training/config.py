@@ -36,7 +36,17 @@ CUSTOM = "custom"
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """What every algorithm has."""
+    """The settings that every algorithm has. An algorithm's own are the fields of a subclass.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> from rlhub.algorithms import Config, Positive
+        >>> @dataclass(frozen=True, kw_only=True)
+        ... class MyConfig(Config):
+        ...     temperature: Positive = 0.5
+        >>> MyConfig().temperature, MyConfig().batch_size
+        (0.5, 256)
+    """
 
     batch_size: Count = 256
     """Of one update, over all ranks."""
@@ -61,7 +71,7 @@ class Config:
 
 @dataclass(frozen=True, kw_only=True)
 class ValueConfig(Config):
-    """What every algorithm that learns from rewards has. It trains on `reward_scale * r + reward_shift`."""
+    """The settings of an algorithm that learns values from rewards. It trains on `reward_scale * r + reward_shift`."""
 
     n_step: Count = 1
     reward_scale: float = 1.0
@@ -75,7 +85,7 @@ class ValueConfig(Config):
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """How a run goes, whatever its algorithm."""
+    """The settings of a run's length, logs, evaluations and speed, whatever its algorithm."""
 
     steps: Count | None = None
     epochs: Count | None = None

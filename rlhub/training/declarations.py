@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from rlhub.errors import UsageError
-from rlhub.training.algorithm import Algorithm, ParamGroup
+from rlhub.training.algorithm import Algorithm, ParamGroup, target_pairs
 from rlhub.training.config import Config, Schedule, is_supported, names_of
 
 TRAINER_ARGUMENTS = {"dataset", "algo", "out", "env", "resume", "overwrite", "preset", "device", "callback"}
@@ -49,27 +49,26 @@ def _check_config(kind: type[Algorithm]) -> None:
             )
 
 
-def _holds_state(value: Any) -> bool:
+def _holds_unknown_state(value: Any, known: set[int]) -> bool:
     members = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
-    return any(isinstance(m, Tensor) or (isinstance(m, nn.Module) and bool(m.state_dict())) for m in members)
+    unknown = (member for member in members if id(member) not in known)
+    return any(isinstance(m, Tensor) or (isinstance(m, nn.Module) and bool(m.state_dict())) for m in unknown)
 
 
 def check_state(algorithm: Algorithm) -> None:
     """Whatever torch does not know of would be left out of checkpoints, and shared by stacked seeds."""
     name = type(algorithm).__name__
-    if "_targets" not in vars(algorithm):
-        raise UsageError(f"{name}.__init__ must begin with super().__init__(spec, config).")
+    known = {id(item) for item in (*algorithm.modules(), *algorithm.parameters(), *algorithm.buffers())}
     for path, module in algorithm.named_modules(prefix=name):
         if type(module).__module__.startswith("torch."):  # Some of torch's own layers keep derived tensors.
             continue
         for attribute, value in vars(module).items():
-            if not attribute.startswith(("_parameters", "_buffers", "_modules")) and _holds_state(value):
+            if _holds_unknown_state(value, known):
                 raise UsageError(
                     f"{path}.{attribute} holds tensors that torch does not track. Make it an nn.Parameter, a buffer "
                     "(register_buffer) or an nn.ModuleList."
                 )
-    tracked = set(algorithm.modules())
-    if any(target not in tracked or network not in tracked for target, network in algorithm._targets):
+    if any(id(target) not in known or id(network) not in known for target, network in target_pairs(algorithm)):
         raise UsageError(f"{name} must keep each network, and what target_of() gives for it, as attributes.")
 
 

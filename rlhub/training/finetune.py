@@ -13,9 +13,9 @@ from rlhub.loading.load import find_cached
 from rlhub.replay.transforms import Transform
 from rlhub.training.config import CUSTOM
 from rlhub.training.evaluation.vector_envs import EnvLike
-from rlhub.training.job import DatasetLike, Job, RunLike, as_datasets, saved_run
+from rlhub.training.job import DatasetLike, Job, RunLike, as_datasets
 from rlhub.training.registry import AlgorithmLike
-from rlhub.training.result import Record, Run
+from rlhub.training.result import Record, Run, saved_run
 from rlhub.training.runs import RunFolder
 from rlhub.training.saved_policy import algorithm_of
 from rlhub.training.trainer import Out, train_one
@@ -68,6 +68,15 @@ def finetune(
         algo: The algorithm, if it is another than the run's, or one of your own that is not registered.
         offline_share: The share of each batch that comes from the dataset. By default, half.
         settings: Those of `train`, such as `calibrated=True` for CQL. The other arguments are its too.
+
+    Returns:
+        The new run. Its metrics also have each episode's `online/return`.
+
+    Example:
+        >>> import rlhub
+        >>> start = rlhub.train("pendulum-mixed", "iql", steps=5, eval_episodes=0)
+        >>> rlhub.finetune(start, steps=5, eval_episodes=0).metrics[0]["online/length"]
+        200
     """
     start = saved_run(run)
     described, inputs = start.description, start.description.get("inputs", {})
@@ -75,25 +84,20 @@ def finetune(
         raise UsageError(f"{out} is the run to start from, and would be lost. Choose another folder.")
     if inputs.get("transform") == CUSTOM and transform is None:
         raise UsageError("The run learnt with a transform. Pass it again, or transform=lambda batch: batch for none.")
-    datasets = (
-        as_datasets(dataset)
-        if dataset is not None
-        else run._datasets
-        if isinstance(run, Run)
-        else datasets_of(described)
-    )
+    datasets = as_datasets(dataset) if dataset is not None else (start.datasets or datasets_of(described))
     if datasets is None:
         raise UsageError("The run's dataset is neither where it was nor in the cache. Pass it as dataset= (DATASET).")
-    if isinstance(run, Run):
-        algo = algo or type(run.policy._algorithm)
-        if callable(encoder := run.policy._algorithm.config.encoder):
-            settings.setdefault("encoder", encoder)
-    elif algo is None:
-        algo = algorithm_of(described, None, start.label).name
+    if start.algorithm is None:
+        algo = algo or algorithm_of(described, None, start.label).name
+    else:
+        algo = algo or type(start.algorithm)
+        settings.setdefault("encoder", start.algorithm.config.encoder)
 
     if not (resume and out is not None and RunFolder(out).holds_run):  # A resumed run has its own.
         offline_share = _DEFAULT_OFFLINE_SHARE if offline_share is None else offline_share
         steps = _DEFAULT_STEPS if steps is None and settings.get("epochs") is None else steps
+    elif RunFolder(out).description().get("inputs", {}).get("offline_share") is None:
+        raise UsageError(f"{out} holds a run that trains offline. Resume it with train, or choose another folder.")
     if offline_share is not None and check_fraction("offline_share", offline_share) == 1:
         raise UsageError("With offline_share=1 nothing is learnt online. Lower it, or use train with init_from=.")
     job = Job(

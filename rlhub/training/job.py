@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,7 +19,7 @@ from rlhub.samplers import Sampler
 from rlhub.training.config import CUSTOM
 from rlhub.training.evaluation.vector_envs import EnvLike
 from rlhub.training.registry import AlgorithmLike
-from rlhub.training.result import Record, Run
+from rlhub.training.result import Record, Run, saved_run
 from rlhub.training.saved_policy import SavedRun
 
 DatasetLike: TypeAlias = Dataset | str | os.PathLike[str]
@@ -30,14 +31,6 @@ def as_datasets(given: DatasetLike | Sequence[DatasetLike]) -> list[Dataset]:
     if not several or not all(isinstance(item, Dataset | str | os.PathLike) for item in several):
         raise UsageError(f"Training takes a dataset, its id or its path, or a list of those, not {given!r:.60}.")
     return [item if isinstance(item, Dataset) else load_dataset(item) for item in several]  # type: ignore[arg-type]
-
-
-def saved_run(run: RunLike) -> SavedRun:
-    if isinstance(run, Run):
-        return SavedRun(str(run.path or "that was given"), run._description, run.policy._algorithm.state_dict())
-    if not isinstance(run, str | os.PathLike):
-        raise UsageError(f"A run to start from is what train returned, or its folder, not {run!r:.60}.")
-    return SavedRun.read(run)
 
 
 def as_share(given: Any) -> float | None:
@@ -107,7 +100,7 @@ class Job:
             raise UsageError(f"weights needs a number for each of the {len(self.datasets)} datasets: {self.weights}.")
         return {
             "weights": shares,
-            "sampler": None if self.sampler is None else repr(self.sampler),
+            "sampler": None if self.sampler is None else re.sub(r" at 0x\w+", "", repr(self.sampler)),
             "transform": None if self.transform is None else CUSTOM,
             "validation": self.held_out.digest if isinstance(self.held_out, Dataset) else self.held_out,
             "offline_share": self.offline_share,

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rlhub.errors import TrainingError
-from rlhub.training.algorithm import Algorithm
+from rlhub.training.algorithm import Algorithm, target_pairs
 from rlhub.training.declarations import check_state, checked_groups
 from rlhub.training.metrics import MetricSums
 from rlhub.training.objective import Objective, Tensors
@@ -65,7 +65,7 @@ class Learner:
         stacked = {id(tensor): self.stack.weights[name] for name, tensor in named}
         self._trailing: list[tuple[Tensor, Tensor]] = []
         self._copied: list[tuple[Tensor, Tensor]] = []
-        for target, network in module._targets:
+        for target, network in target_pairs(module):
             for pairs, kind in ((self._trailing, "parameters"), (self._copied, "buffers")):
                 own = zip(getattr(target, kind)(), getattr(network, kind)(), strict=True)
                 pairs += [(stacked[id(old)], stacked[id(new)]) for old, new in own]

@@ -15,7 +15,7 @@ from rlhub.training.evaluation.early_stopping import is_score
 from rlhub.training.evaluation.evaluate import generalisation_gap
 from rlhub.training.evaluation.evaluator import Evaluator
 from rlhub.training.online import OnlineFeed
-from rlhub.training.policy import Policy
+from rlhub.training.policy import Policy, agent_of
 from rlhub.training.preprocess import RewardScaling
 from rlhub.training.result import Record
 from rlhub.training.seed_run import SeedRun
@@ -249,7 +249,7 @@ class Loop:
             best = self.context.gather({name: tensor.cpu() for name, tensor in run.best_weights.items()})[0]
             if best:
                 policies[number] = self._policy(run)
-                policies[number]._algorithm.load_state_dict(best)
+                agent_of(policies[number]).algorithm.load_state_dict(best)
         if runs and is_main and self.evaluator.splits:
             self._evaluate(runs, policies, is_final=True)
         for run, policy in zip(runs, policies, strict=True):

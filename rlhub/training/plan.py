@@ -1,7 +1,7 @@
 """From defaults, presets, an earlier run and the user's settings to the one set that a run uses."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from rlhub.dataset.dataset import view_behind
@@ -38,6 +38,11 @@ class Plan:
     @property
     def settings(self) -> dict[str, Any]:
         return as_json(self.config) | as_json(self.schedule)
+
+    @property
+    def changed_settings(self) -> dict[str, Any]:
+        defaults = {field.name: field.default for field in (*fields(self.config), *fields(self.schedule))}
+        return {name: value for name, value in self.settings.items() if value != defaults[name]}
 
 
 def algorithm_for(job: Job) -> tuple[str, type[Algorithm]]:

@@ -6,11 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from rlhub.core.episode import ACTION, NEXT, OBSERVATION, REWARD
 from rlhub.core.progress import logger
 from rlhub.core.trees import Key, KeyLike
+from rlhub.core.wording import counted
 from rlhub.dataset.dataset import Dataset, view_behind
+from rlhub.dataset.gather import scan
 from rlhub.errors import UsageError, check_fraction
 from rlhub.replay.buffer import ReplayBuffer
 from rlhub.replay.device_gather import DrawingBuffer
@@ -32,13 +35,25 @@ def check_rewards(dataset: Dataset, purpose: str) -> None:
 
 
 def best_episodes(dataset: Dataset, fraction: float, *, gamma: float = 1.0) -> Dataset:
-    """A view of this share of the episodes, with the highest discounted returns."""
+    """Select the episodes with the highest discounted returns.
+
+    Args:
+        dataset: The episodes to choose from.
+        fraction: The share to keep. At least one episode is kept.
+        gamma: The discount of the returns.
+
+    Example:
+        >>> import rlhub
+        >>> ds = rlhub.load_dataset("pendulum-mixed")
+        >>> rlhub.algorithms.best_episodes(ds, 0.1).num_episodes == ds.num_episodes // 10
+        True
+    """
     if check_fraction("top_fraction", fraction) == 1:
         return dataset
     check_rewards(dataset, "top_fraction")
     returns = episode_returns_to_go(view_behind(dataset), gamma, np.float64)[view_behind(dataset).starts]
     count = max(1, math.floor(fraction * len(returns) + 1e-9))
-    logger.info("Cloning the best %d of %d episodes.", count, len(returns))
+    logger.info("Keeping the best %d of %s.", count, counted(len(returns), "episode"))
     return dataset.select(np.sort(np.argsort(-returns, kind="stable")[:count]))
 
 
@@ -76,8 +91,8 @@ def with_return_lower_bound(dataset: Dataset, gamma: float, lowest_reward: float
 
     A sum that just stopped at the cut would make the last steps of a failure look good.
     """
-    steps = dataset._read(np.arange(len(dataset)), [(*NEXT, name) for name in ("reward", "terminated", "done")])["next"]
-    reward, terminated, done = (steps[name][:, 0] for name in ("reward", "terminated", "done"))
+    pieces = [(steps.reward, steps.terminated, steps.done) for steps in scan(view_behind(dataset), [])]
+    reward, terminated, done = (torch.from_numpy(np.concatenate(piece)) for piece in zip(*pieces, strict=True))
     worst = min(lowest_reward, float(reward.min()), 0.0)
     tail = worst / (1 - gamma) if gamma < 1 else -math.inf if worst else 0.0
     next_value = reward.new_full(reward.shape, tail).double()

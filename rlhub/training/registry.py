@@ -73,7 +73,16 @@ def _entry_of(kind: Any) -> Entry:
 
 
 def register(kind: A) -> A:
-    """Make an algorithm known by its name in this process, for `train` and `load_policy`. It can be a decorator."""
+    """Make an algorithm known by its name in this process, for `train` and `load_policy`. It can be a decorator.
+
+    Example:
+        >>> import rlhub
+        >>> @rlhub.algorithms.register
+        ... class Cloning(rlhub.algorithms.BC):
+        ...     pass
+        >>> rlhub.train("pendulum-mixed", "cloning", steps=1, eval_episodes=0).summary["algorithm"]
+        'cloning'
+    """
     _REGISTERED[_spelling(_entry_of(kind).name)] = kind
     return kind
 

@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlhub.dataset.dataset import Dataset
 from rlhub.dataset.tensors import checked_device
 from rlhub.errors import StoreError, UsageError
+from rlhub.training.algorithm import Algorithm
 from rlhub.training.config import CUSTOM, EncoderFactory, build
 from rlhub.training.io_spec import spec_from_json
 from rlhub.training.learner import seeded
@@ -26,6 +28,9 @@ class SavedRun:
     label: str
     description: Mapping[str, Any]
     weights: Mapping[str, Tensor]
+    algorithm: Algorithm | None = None
+    datasets: list[Dataset] | None = None
+    """These two are known only of a run that is in memory."""
 
     @staticmethod
     def read(path: str | os.PathLike[str], checkpoint: str | None = None) -> "SavedRun":
@@ -94,11 +99,22 @@ def load_policy(
     encoder: EncoderFactory | str | None = None,
     checkpoint: str | None = None,
 ) -> Policy:
-    """The policy of the run in a folder. It runs no code that the folder names.
+    """Load the policy of a run. It needs no dataset, and runs no code that the folder names.
 
     Args:
+        path: The run's folder.
+        device: Where the policy runs. By default, on the CPU.
         algo: The class, or `FILE.py:CLASS`, if the run trained one of your own that is not registered.
         encoder: The function, if the run had one of your own.
         checkpoint: `last` or `best`. By default the best of a cloning run with `validation`, and else the last.
+
+    Returns:
+        The policy, with an empty memory.
+
+    Example:
+        >>> import rlhub
+        >>> run = rlhub.train("pendulum-mixed", "bc", steps=5, eval_episodes=0, out="runs/cloned")
+        >>> rlhub.load_policy("runs/cloned")([1.0, 0.0, 0.0]).shape
+        (1,)
     """
     return policy_of(SavedRun.read(path, checkpoint), algo, encoder, checked_device(device))

@@ -10,7 +10,7 @@ from rlhub.errors import RlhubError, import_extra
 from rlhub.training.config import Schedule
 from rlhub.training.evaluation.early_stopping import EarlyStopping, score_of
 from rlhub.training.evaluation.evaluate import Evaluation
-from rlhub.training.policy import Policy
+from rlhub.training.policy import Policy, agent_of
 from rlhub.training.result import Record
 from rlhub.training.runs import RunFolder
 
@@ -56,6 +56,6 @@ class SeedRun:
         found = {"metric": metric, "value": value, "step": step}
         self.early_stopping.record(score_of(found))
         if self.best is None or self.best["metric"] != metric or score_of(found) > score_of(self.best):
-            self.best, self.best_weights = found, dict(policy._algorithm.state_dict())
+            self.best, self.best_weights = found, dict(agent_of(policy).algorithm.state_dict())
             if self.folder:
                 self.folder.save_best(self.best_weights, found)

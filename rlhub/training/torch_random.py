@@ -118,7 +118,7 @@ class _Replacing(TorchFunctionMode):
         result = function(*arguments, **options)
         if function is torch.empty and result.is_floating_point():
             # Stacked seeds can only fill a tensor that has a copy for each of them.
-            return self._noise._key.new_zeros(result.shape, dtype=result.dtype)
+            return self._noise.uniform(()).new_zeros(result.shape, dtype=result.dtype, device=result.device)
         return result
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from rlhub.core.progress import logger
+from rlhub.core.wording import counted
 from rlhub.dataset.dataset import view_behind
 from rlhub.errors import RlhubError, StoreError, UsageError
 from rlhub.replay.transforms import Transform
@@ -24,7 +25,7 @@ from rlhub.training.loop import Loop
 from rlhub.training.plan import Plan, make_plan
 from rlhub.training.policy import Policy
 from rlhub.training.registry import AlgorithmLike
-from rlhub.training.result import Record, Run
+from rlhub.training.result import Record, Run, in_memory
 from rlhub.training.runs import RunFolder, versions
 from rlhub.training.seed_run import SeedRun
 
@@ -58,7 +59,9 @@ def train(
         out: The run folder. Without one, nothing is written.
         env: A Gymnasium id, or a function that makes an environment, to evaluate in. By default, the data's.
         resume: Go on from the checkpoint in `out`, if there is one, with its settings.
+        overwrite: Replace the run that `out` holds.
         preset: Use the presets of this dataset id, or `none`. By default, those of the dataset.
+        device: Where to train. By default on a GPU, if there is one.
         callback: Called with each record that goes to `metrics.jsonl`.
         tensorboard: Also write the records to `out` for TensorBoard.
         weights: Each listed dataset's share of a batch. By default, its share of the steps.
@@ -66,7 +69,16 @@ def train(
         transform: A function from a batch, as `ReplayBuffer` gives it, to the batch to learn from.
         validation: A share of the episodes to hold out, or another dataset, to log the losses on.
         init_from: A run, or its folder, whose networks, scaling and settings to start with.
-        settings: `steps` or `epochs`, `seed`, `batch_size`, `encoder` and the others in docs/training.md.
+        settings: `steps` or `epochs`, `seed`, `batch_size`, `encoder` and the others in the manual.
+
+    Returns:
+        The run, with its `policy`, `metrics` and `evaluations`.
+
+    Example:
+        >>> import rlhub
+        >>> run = rlhub.train("pendulum-mixed", "iql", steps=10, expectile=0.8, eval_episodes=2)
+        >>> run.evaluations["test"].returns.shape
+        (2,)
     """
     job = Job(
         datasets=as_datasets(dataset),
@@ -158,7 +170,7 @@ def _train_together(
                 if job.callback:
                     own = {"seed": run.seed} if len(loop.runs) > 1 else {}
                     run.listeners.append(partial(lambda own, record: job.callback(record | own), own))  # type: ignore[misc]
-            _announce(descriptions[loop.runs[0].seed], loop)
+            _announce(descriptions[loop.runs[0].seed], loop, plan)
 
         def finish(run: SeedRun) -> None:
             run.summary = _summary(descriptions[run.seed], loop, run, plan)
@@ -174,15 +186,15 @@ def _outcome(run: SeedRun, description: dict[str, Any], job: Job) -> Run | Rlhub
     if not isinstance(run.outcome, Policy):
         assert run.outcome is not None
         return run.outcome
+    path = run.folder.path if run.folder else None
     return Run(
         policy=run.outcome,
-        path=run.folder.path if run.folder else None,
+        path=path,
         settings=description["settings"],
         metrics=run.metrics,
         evaluations=run.evaluations,
         summary=run.summary,
-        _description=description,
-        _datasets=job.datasets,
+        _saved=in_memory(run.outcome, path, description, job.datasets),
     )
 
 
@@ -214,15 +226,15 @@ def _description(plan: Plan, loop: Loop, seed: int) -> dict[str, Any]:
     }
 
 
-def _announce(description: dict[str, Any], loop: Loop) -> None:
+def _announce(description: dict[str, Any], loop: Loop, plan: Plan) -> None:
     together = f" for {len(loop.runs)} seeds together" if len(loop.runs) > 1 else ""
     resumed = f", from step {loop.step:,}" if loop.step else ""
     name = description["dataset"]["name"] or "the dataset"
     logger.info(
-        "%s on %s: %s updates on %s%s%s.",
+        "%s on %s: %s on %s%s%s.",
         description["algorithm"],
         name,
-        f"{loop.steps:,}",
+        counted(loop.steps, "update"),
         loop.context.device,
         together,
         resumed,
@@ -230,9 +242,8 @@ def _announce(description: dict[str, Any], loop: Loop) -> None:
     for preset in description["presets"]:
         state = "benchmarked" if preset["benchmarked"] else "not benchmarked by rlhub"
         logger.info("Preset %s, from %s (%s).", preset["name"], preset["source"], state)
-    logger.info(
-        "Settings: %s", " ".join(f"{name}={value}".replace(" ", "") for name, value in description["settings"].items())
-    )
+    changed = (f"{name}={value}".replace(" ", "") for name, value in plan.changed_settings.items())
+    logger.info("Settings that differ from the defaults: %s", " ".join(changed))
     if loop.monitor and not loop.monitor.endswith("/return") and not loop.acts_with_best and loop.schedule.patience:
         logger.info("Stopping by %s, which says little of how good this algorithm's policy is.", loop.monitor)
 

@@ -10,27 +10,42 @@ from torch.overrides import TorchFunctionMode
 from rlhub.core.progress import logger
 from rlhub.core.wording import listed
 from rlhub.errors import RlhubError, UsageError
+from rlhub.training.acting import Agent, Percept
 from rlhub.training.learner import Learner, restored
-from rlhub.training.objective import Tensors
+from rlhub.training.objective import INDEX, Tensors
+from rlhub.training.policy_inputs import example_observations, read_observations
 from rlhub.training.seed_stack import map_tensors
 
 _HOST_READS = {"item", "tolist", "numpy", "cpu", "__bool__", "__int__", "__float__", "__index__", "__array__"}
 _HOST_READS |= {"nonzero", "argwhere", "masked_select", "unique", "equal", "allclose"}
 
 
-class _HostReads(TorchFunctionMode):
-    """Notes the first call whose result, or whose result's shape, the host must wait for."""
+_ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "truediv", "minimum", "maximum", "min", "max"}
 
-    found: str | None = None
+
+class _Watcher(TorchFunctionMode):
+    """Looks at each torch function that a loss calls."""
+
+    def __init__(self, rows: int) -> None:
+        super().__init__()
+        self._column_and_vector = {(rows, 1), (rows,)} if rows > 1 else None
+        self.host_read: str | None = None
+        """The first call whose result, or whose result's shape, the host must wait for."""
+        self.broadcasts_rows = False
 
     def __torch_function__(self, function: Any, _types: Any, arguments: Any = (), options: Any = None) -> Any:
         name = getattr(function, "__name__", "")
-        if name in _HOST_READS:
-            self.found = self.found or ("a tensor in an if" if name == "__bool__" else f"{name.strip('_')}()")
+        if name == "backward":
+            raise UsageError("A loss must not call backward(), as the trainer takes the step. Only return it.")
+        if name.strip("_") in _ARITHMETIC:
+            shapes = {tuple(argument.shape) for argument in arguments if isinstance(argument, Tensor)}
+            self.broadcasts_rows |= shapes == self._column_and_vector
+        elif name in _HOST_READS:
+            self.host_read = self.host_read or ("a tensor in an if" if name == "__bool__" else f"{name.strip('_')}()")
         elif name == "__getitem__":
             indices = arguments[1] if isinstance(arguments[1], tuple) else (arguments[1],)
             if any(isinstance(index, Tensor) and index.dtype == torch.bool for index in indices):
-                self.found = self.found or "indexing by a mask"
+                self.host_read = self.host_read or "indexing by a mask"
         return function(*arguments, **(options or {}))
 
 
@@ -43,13 +58,13 @@ def try_update(learner: Learner, leaves: Tensors) -> bool:
     algorithm, device = learner.algorithm, learner.device
     subject = f"{type(algorithm).__name__}.losses()" + (" or the transform" if learner.objective.transform else "")
     key, state = torch.tensor([1, 2], device=device), list(learner.stack.weights.values())
-    reads, is_repeatable, used = _HostReads(), True, set()
+    watcher, is_repeatable, used = _Watcher(len(leaves[INDEX])), True, set()
     for update_actor in learner.cases:
         generators, results = _generator_state(device), list[Tensor]()
         for _ in range(2):
             with restored(state), torch.enable_grad():
                 own = map_tensors(Tensor.clone, leaves)
-                with reads:
+                with watcher:
                     loss, metrics, *_ = learner.objective(algorithm, own, key, update_actor=update_actor)
                 used |= set() if results else _parameters_behind(loss, learner)
             results.append(metrics)
@@ -58,22 +73,39 @@ def try_update(learner: Learner, leaves: Tensors) -> bool:
     _check_groups(learner, used)
     learner.count_metrics()
 
+    if watcher.broadcasts_rows:
+        logger.warning(
+            "%s combines the shapes (B, 1) and (B,), which pairs every row with every other. Use squeeze(-1) on the "
+            "first, or [None] on the second if that is meant.",
+            subject,
+        )
     if not is_repeatable:
         logger.warning(
             "%s gives another result for the same batch, so the run cannot be repeated or resumed exactly, and its "
             "updates run eagerly. Draw random numbers with batch.noise or torch.randn, and keep state in buffers.",
             subject,
         )
-    elif reads.found:
+    elif watcher.host_read:
         logger.warning(
             "%s reads a tensor on the host, through %s, so updates are neither compiled, captured nor vectorised "
             "over seeds. Keep metrics as tensors, and choose with torch.where.",
             subject,
-            reads.found,
+            watcher.host_read,
         )
-    is_pure = is_repeatable and not reads.found
+    is_pure = is_repeatable and not watcher.host_read
     learner.stack.is_vectorised = is_pure and (learner.stack.size == 1 or _can_vectorise(learner, leaves, key, subject))
     return is_pure
+
+
+@torch.no_grad()
+def try_acting(agent: Agent) -> None:
+    """Act twice, so that a mistake in an algorithm's way of acting shows before it trains."""
+    given = read_observations(example_observations(agent.spec, agent.device), agent.spec, agent.device)
+    rewards = torch.zeros(given.rows, device=agent.device)
+    for _ in range(2):
+        agent.act(
+            Percept(observation=given.leaves, is_stacked=given.is_stacked, goal=given.leaves, reward=rewards), None
+        )
 
 
 def _parameters_behind(loss: Tensor, learner: Learner) -> set[str]:

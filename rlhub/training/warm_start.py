@@ -9,7 +9,7 @@ from rlhub.core.trees import dotted
 from rlhub.core.wording import listed
 from rlhub.dataset.dataset import Dataset, view_behind
 from rlhub.errors import UsageError
-from rlhub.training.algorithm import Algorithm
+from rlhub.training.algorithm import Algorithm, target_pairs
 from rlhub.training.config import Config, ValueConfig
 from rlhub.training.io_spec import ObsActionSpec, check_data_fits, spec_from_json
 from rlhub.training.preprocess import RewardScaling
@@ -68,7 +68,7 @@ def load_networks(algorithm: Algorithm, start: SavedRun) -> list[str]:
             raise UsageError(f"Only one of {start.label} and this run has {name}. {remedy}")
     algorithm.load_state_dict(shared, strict=False)
     names = {module: name for name, module in algorithm.named_modules()}
-    for target, network in algorithm._targets:
+    for target, network in target_pairs(algorithm):
         if names[target].partition(".")[0] not in networks:
             target.load_state_dict(network.state_dict())
     return networks

@@ -170,6 +170,7 @@ MISTAKES = {
     r"has the shape \(16, 1\)": loss_of(lambda loss, batch: (loss * batch.action, {})),
     "depends on no trainable parameter": loss_of(lambda loss, batch: (loss.detach(), {})),
     "cannot name a metric 'step'": loss_of(lambda loss, batch: (loss, {"step": loss})),
+    r"must not call backward\(\)": loss_of(lambda loss, batch: (loss.backward() or loss, {})),
     "is a str": loss_of(lambda loss, batch: (loss, {"note": "text"})),
     "must be a subclass of rlhub.algorithms.Config": variant(Config=dict),
     "Put @dataclass": variant(Config=Undecorated),
@@ -208,6 +209,14 @@ def test_what_cannot_be_repeated_or_never_learns_gets_a_warning(pendulum, caplog
     assert "gives another result for the same batch" in caplog.text
     rlhub.train(pendulum, variant(then=lambda self: setattr(self, "spare", nn.Linear(1, 1))), steps=1, **TINY)
     assert "No gradient reaches spare" in caplog.text
+    assert "combines the shapes" not in caplog.text
+    wrong = variant(losses=lambda self, batch: ((self.actor(batch.observation) - batch.action[:, 0]).mean(), {}))
+    rlhub.train(pendulum, wrong, steps=1, **TINY)
+    assert "combines the shapes (B, 1) and (B,)" in caplog.text
+
+
+def test_a_list_of_networks_that_torch_tracks_anyway_is_no_mistake(pendulum):
+    assert rlhub.train(pendulum, variant(then=lambda self: setattr(self, "all", [self.actor])), steps=1, **TINY).metrics
 
 
 def test_torch_distributions_resume_stack_and_trace(pendulum, tmp_path, monkeypatch, caplog):

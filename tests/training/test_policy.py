@@ -1,5 +1,6 @@
 """What a trained policy takes and gives."""
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -76,3 +77,12 @@ def test_names_with_dots_are_not_nesting(tmp_path):
         ds = rlhub.from_arrays(tmp_path / str(number), observations=seen, actions=signal, episode_ends=[500])
         policy = rlhub.train(ds, "bc", steps=150, hidden_sizes=(16,), learning_rate=0.01).policy
         assert np.abs(policy(seen) - signal).mean() < 0.1
+
+
+def test_a_category_that_the_data_never_had_is_refused(tmp_path):
+    episode = {"observations": np.arange(5) % 3, "actions": np.zeros(4)}
+    ds = rlhub.from_episodes([episode], tmp_path / "store", observation_space=gymnasium.spaces.Discrete(3))
+    policy = rlhub.train(ds, "bc", steps=1, **TINY).policy
+    for seen in (np.array([0, 3]), torch.tensor([-1]), [0.5]):
+        with pytest.raises(UsageError, match="not among the data's 3 categories"):
+            policy(seen)

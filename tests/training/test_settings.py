@@ -1,6 +1,7 @@
 """Settings and presets."""
 
 import json
+import re
 
 import pytest
 
@@ -9,7 +10,7 @@ from rlhub.errors import SimulatorError, UsageError
 from rlhub.training.config import Schedule, build, names_of
 from rlhub.training.presets import preset_for
 
-from support.training import ALGORITHMS, TINY, weights
+from support.training import ALGORITHMS, TINY, TINY_FLAGS, weights
 
 CHANGES = {
     "batch_size": 8, "hidden_sizes": (9,), "learning_rate": 0.1, "normalize_observations": False, "frame_stack": 2,
@@ -88,3 +89,10 @@ def test_the_antmaze_preset_shifts_training_rewards_only(cli, pendulum, tmp_path
         weights(same),
         same.evaluations["test"].mean,
     )
+
+
+def test_only_changed_settings_are_printed_and_the_help_has_types(cli, store, tmp_path):
+    printed = cli("train", store, "--out", tmp_path / "run", "--steps", 1, "--set", "beta=3", *TINY_FLAGS).stderr
+    assert "1 update on" in printed
+    assert "defaults: batch_size=16 hidden_sizes=(8,) steps=1 eval_episodes=0\n" in printed
+    assert re.search(r"--steps INTEGER.*--action-scale FLOAT", cli("train", "--help").stdout, re.DOTALL)

@@ -10,19 +10,30 @@ import numpy as np
 
 from rlhub.core.progress import progress_bar
 from rlhub.core.trees import Array
+from rlhub.core.wording import counted
 from rlhub.dataset.environments import SPLITS, normalized_score
 from rlhub.errors import UsageError, check_count, unknown_choice
 from rlhub.training.evaluation.rollout import FunctionPlayer, Player, PolicyPlayer, roll_out
 from rlhub.training.evaluation.vector_envs import EnvLike, check_fit, environment_of, open_episodes
-from rlhub.training.policy import Policy
+from rlhub.training.policy import Policy, agent_of
 from rlhub.training.saved_policy import load_policy
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
+    """The result of a policy's roll-outs. `float()` of it is the mean return.
+
+    Example:
+        >>> import rlhub
+        >>> result = rlhub.evaluate(lambda seen: 0 * seen[:, :1], "Pendulum-v1", episodes=3)
+        >>> result.lengths.tolist(), result.mean < 0, result.normalized
+        ([200, 200, 200], True, None)
+    """
+
     returns: Array
     """Each episode's raw, undiscounted return."""
     lengths: Array
+    """Each episode's number of steps."""
     environment: str
     split: str
     normalized: float | None
@@ -34,10 +45,12 @@ class Evaluation:
 
     @property
     def mean(self) -> float:
+        """The mean return."""
         return float(self.returns.mean())
 
     @property
     def std(self) -> float:
+        """The standard deviation of the returns, over episodes."""
         return float(self.returns.std())
 
     def __float__(self) -> float:
@@ -48,11 +61,12 @@ class Evaluation:
         stand_in = f" (a stand-in for {self.stand_in_for})" if self.stand_in_for else ""
         success = "" if self.success_rate is None else f"; success rate {self.success_rate:.0%}"
         return (
-            f"return {self.mean:.1f} +- {self.std:.1f} over {len(self.returns)} episodes of "
+            f"return {self.mean:.1f} +- {self.std:.1f} over {counted(len(self.returns), 'episode')} of "
             f"{self.environment}{stand_in}; normalised score {score}{success}"
         )
 
     def as_json(self) -> dict[str, Any]:
+        """Give the fields, the mean and the standard deviation as plain numbers and lists."""
         return {
             "mean": self.mean,
             "std": self.std,
@@ -99,7 +113,19 @@ def evaluate(
         policy: A policy, a run, a run's folder, or any function from a NumPy batch of observations to actions.
         env: A Gymnasium id, or a function that makes an environment. By default, the data's.
         split: Procgen's `train`, `validation` or `test` levels. Other environments have only one kind.
+        episodes: How many to play.
+        seed: Episode n is reset with this seed plus n.
         action_scale: The environment takes this many times the policy's action. By default, as in training.
+
+    Returns:
+        The returns and lengths, each of shape (episodes,), and the normalised score where there is one.
+
+    Example:
+        >>> import rlhub
+        >>> def push_with_the_pole(observations):
+        ...     return (observations[:, 2] + observations[:, 3] > 0).astype(int)
+        >>> rlhub.evaluate(push_with_the_pole, "CartPole-v1", episodes=2).mean > 100
+        True
     """
     policy, episodes = as_policy(policy), check_count("episodes", episodes)
     if split not in SPLITS:
@@ -112,7 +138,7 @@ def evaluate_together(
     policies: Sequence[Any], env: EnvLike, split: str, episodes: int, seed: int, action_scale: float
 ) -> list[Evaluation]:
     """One function, or the policies of several seeds, which play the same episodes with one forward pass a step."""
-    spec = policies[0]._spec if isinstance(policies[0], Policy) else None
+    spec = agent_of(policies[0]).spec if isinstance(policies[0], Policy) else None
     own = spec.environment if spec else None
     environment = environment_of(env, own)
     name = environment["id"] if environment else "the given environment"

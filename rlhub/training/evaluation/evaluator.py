@@ -20,7 +20,7 @@ from rlhub.training.io_spec import ObsActionSpec
 from rlhub.training.learner import Learner
 from rlhub.training.noise import Keys
 from rlhub.training.objective import INDEX, leaves_of
-from rlhub.training.policy import Policy
+from rlhub.training.policy import Policy, agent_of
 from rlhub.training.seed_stack import SeedStack
 
 # Apart from the small seeds that data is usually recorded with, and the same for every run.
@@ -86,7 +86,7 @@ class Evaluator:
     def validate(self, learner: Learner, policies: Sequence[Policy]) -> list[dict[str, float]]:
         """Each policy's metrics. Batches and noise are the same each time, so that only the weights differ."""
         assert self._validation is not None
-        stack = SeedStack([policy._algorithm for policy in policies])
+        stack = SeedStack([agent_of(policy).algorithm for policy in policies])
         stack.is_vectorised, objective = learner.stack.is_vectorised, learner.objective.without_priority()
         self._validation.set_epoch(0)
         keys, totals, rows = Keys(_SEED), torch.zeros((), dtype=torch.float64), 0

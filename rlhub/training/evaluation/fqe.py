@@ -29,7 +29,7 @@ from rlhub.training.learner import Learner, seeded
 from rlhub.training.networks.mlp import Critic
 from rlhub.training.networks.scalers import ActionScaler, Observation, Scalers
 from rlhub.training.objective import Objective
-from rlhub.training.policy import Policy
+from rlhub.training.policy import Policy, agent_of
 from rlhub.training.preprocess import BatchRecipe, RewardScaling, check_rewards
 from rlhub.training.updater import Updater
 
@@ -91,14 +91,25 @@ class FQE(Algorithm):
 
 
 def fqe(policy: Any, dataset: Dataset, *, device: str | torch.device | None = None, **settings: Any) -> float:
-    """The policy's discounted value at the data's first states, in raw reward units. It is no benchmark score.
+    """Estimate a policy's value from data alone, by fitted Q evaluation. It is no benchmark score.
 
     Args:
         policy: A policy, a run, a run's folder, or any function from a NumPy batch of observations to actions.
+        dataset: The steps to fit on. It needs rewards.
+        device: Where to fit. By default on a GPU, if there is one.
         settings: `steps`, `seed`, `gamma`, `batch_size`, `hidden_sizes`, `learning_rate` and others.
+
+    Returns:
+        The mean discounted value of the episodes' first states, in raw reward units.
+
+    Example:
+        >>> import rlhub
+        >>> ds = rlhub.load_dataset("pendulum-mixed")
+        >>> rlhub.fqe(lambda seen: 0 * seen[:, :1], ds, steps=20, hidden_sizes=(16,)) < 0
+        True
     """
     policy = as_policy(policy)
-    if isinstance(policy, Policy) and policy._agent.initial_state(1):
+    if isinstance(policy, Policy) and agent_of(policy).initial_state(1):
         raise UsageError("Fitted Q evaluation needs a policy without a memory. Evaluate this one in a simulator.")
     known = [name for name in names_of(FQEConfig) if name not in _FIXED]
     for name in settings.keys() - set(known):
@@ -144,7 +155,7 @@ def _first_steps(dataset: Dataset) -> Iterator[Steps]:
 def _choices(policy: Callable[[Any], Any], observations: Leaves, spec: ObsActionSpec) -> Array:
     """What the policy does at these observations, as the critic takes it."""
     tree, rows = nest(observations)[OBSERVATION[0]], len(next(iter(observations.values())))
-    if isinstance(policy, Policy) and _lists_actions(spec) and policy._spec.actions == spec.actions:
+    if isinstance(policy, Policy) and _lists_actions(spec) and agent_of(policy).spec.actions == spec.actions:
         return policy.probabilities(tree, deterministic=None)  # type: ignore[no-any-return]
     actions = {key: np.asarray(values) for key, values in flatten(policy(tree), ACTION).items()}
     for leaf in spec.actions:

@@ -12,9 +12,10 @@ from rlhub.core.episode import ACTION, OBSERVATION
 from rlhub.core.trees import Array, Leaves, dotted, flatten, nest
 from rlhub.dataset.environments import LONGEST_EPISODE
 from rlhub.errors import UsageError
-from rlhub.training.acting import Percept
+from rlhub.training.acting import Agent, Percept
 from rlhub.training.evaluation.vector_envs import Episodes, Outcome, check_fit
-from rlhub.training.policy import Policy, agent_of, as_input, with_stack_axis
+from rlhub.training.policy import Policy, agent_of
+from rlhub.training.policy_inputs import as_input, check_categories, with_stack_axis
 
 
 class Player(Protocol):
@@ -55,8 +56,8 @@ class PolicyPlayer:
     """Policies that differ only in their weights. An episode is dropped once it has ended for all of them."""
 
     def __init__(self, policies: Sequence[Policy], *, deterministic: bool | None = None) -> None:
-        self._agent, self._spec, self._deterministic = agent_of(policies), policies[0]._spec, deterministic
-        self.wants_goals = policies[0]._has_goals
+        self._agent = Agent.together([agent_of(policy) for policy in policies])
+        self._spec, self.wants_goals, self._deterministic = self._agent.spec, self._agent.has_goals, deterministic
 
     def begin(self, seed: int, goals: Leaves | None) -> None:
         self._agent.reset(seed=seed)
@@ -73,6 +74,7 @@ class PolicyPlayer:
                     f"The environment gave no {dotted(leaf.key)} of shape {leaf.shape}, which the policy needs."
                 )
             rows.append(as_input(values.reshape(-1, *leaf.shape), leaf.key, self._agent.device))
+            check_categories(rows[-1], leaf)
         return rows
 
     @torch.no_grad()
@@ -81,9 +83,7 @@ class PolicyPlayer:
         if self._episodes is not None and len(episodes) < len(self._episodes):
             self._agent.keep(torch.from_numpy(np.tile(np.isin(self._episodes, episodes), seeds)).to(device))
         self._episodes = episodes
-        goals = self._goals and [
-            with_stack_axis(leaf, self._spec.frame_stack) for leaf in self._rows(self._goals, episodes)
-        ]
+        goals = self._goals and [with_stack_axis(leaf, self._spec) for leaf in self._rows(self._goals, episodes)]
         percept = Percept(
             observation=self._rows(observations, episodes),
             goal=goals or None,
@@ -147,7 +147,7 @@ def player_of(
     policy: Policy, env: gymnasium.Env[Any, Any], name: str
 ) -> Callable[[int, dict[str, Any]], Callable[[Any, float], Any]]:
     """For one environment: given an episode's seed and first info, a function of an observation and the last reward."""
-    check_fit(env, policy._spec, name)
+    check_fit(env, agent_of(policy).spec, name)
     player = PolicyPlayer([policy])
 
     def batch_of(observation: Any) -> Leaves:
