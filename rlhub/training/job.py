@@ -9,6 +9,7 @@ from functools import cached_property
 from numbers import Real
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 
 from rlhub.dataset.dataset import Dataset, concat
@@ -63,6 +64,10 @@ class Job:
     offline_share: float | None = None
     """Set only for fine-tuning."""
 
+    def __post_init__(self) -> None:
+        if not (self.callback is None or callable(self.callback)):
+            raise UsageError(f"callback must be a function that takes a record, not {self.callback!r:.60}.")
+
     def with_seed(self, seed: int) -> "Job":
         """It shares the datasets and the run that this one has loaded."""
         _ = self.dataset, self.held_out, self.start
@@ -95,9 +100,9 @@ class Job:
     @property
     def inputs(self) -> dict[str, Any]:
         """The arguments that are no settings, and that a resumed run must share, as JSON."""
-        shares = None if self.weights is None else [as_share(weight) for weight in self.weights]
+        shares = None if self.weights is None else [as_share(weight) for weight in np.ravel(self.weights).tolist()]
         if shares is not None and (None in shares or len(shares) != len(self.datasets)):
-            raise UsageError(f"weights needs a number for each of the {len(self.datasets)} datasets: {self.weights}.")
+            raise UsageError(f"weights needs one number for each dataset, so {len(self.datasets)}, not {self.weights}.")
         return {
             "weights": shares,
             "sampler": None if self.sampler is None else re.sub(r" at 0x\w+", "", repr(self.sampler)),

@@ -1,6 +1,7 @@
 """An algorithm's loss as a function of a batch's leaves and a key alone."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -16,7 +17,7 @@ from rlhub.training.algorithm import Algorithm
 from rlhub.training.batch import Batch
 from rlhub.training.networks.scalers import Scalers
 from rlhub.training.noise import Noise
-from rlhub.training.torch_random import TorchRandom
+from rlhub.training.torch_random import TorchRandom, generator_seeded_by
 
 Tensors: TypeAlias = dict[Key, Tensor]
 
@@ -42,16 +43,20 @@ class Objective:
             raise UsageError(f"transform must be a function from a batch to a batch, not {transform!r:.60}.")
         self._scalers, self.transform, self.needs_priority = scalers, transform, needs_priority
         self._torch_random = TorchRandom()
+        self.seeds_generator = False
+        """Whether the loss draws from torch's generator, which must then be seeded for each update."""
         self.names: dict[tuple[bool, bool], tuple[str, ...]] = {}
         """The metrics' names, by whether the networks are in training mode and whether the actor is updated."""
 
     def without_priority(self) -> "Objective":
-        return Objective(self._scalers, self.transform)
+        other = Objective(self._scalers, self.transform)
+        other.seeds_generator = self.seeds_generator
+        return other
 
     def __call__(self, algorithm: Algorithm, leaves: Tensors, key: Tensor, *, update_actor: bool) -> list[Tensor]:
         """The loss, the metrics in one vector that begins with the loss, and each row's priority if that is needed."""
         noise, case, rows = Noise(key), (algorithm.training, update_actor), len(leaves[INDEX])
-        with self._torch_random(noise, case):
+        with generator_seeded_by(key) if self.seeds_generator else nullcontext(), self._torch_random(noise, case):
             batch = Batch(self._transformed(leaves), self._scalers, noise, update_actor)
             loss, metrics = _checked(algorithm, algorithm.losses(batch))
         priority = metrics.pop(_PRIORITY, None)

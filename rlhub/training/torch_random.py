@@ -145,3 +145,16 @@ class TorchRandom:
                 yield
         finally:
             Distribution.set_default_validate_args(validates)
+
+
+@contextmanager
+def generator_seeded_by(key: Tensor) -> Iterator[None]:
+    """For random functions that have no replacement. Reading the key makes the host wait for the device."""
+    first, second = key.tolist()
+    with torch.random.fork_rng(devices=[key.device] if key.is_cuda else []):
+        # The CPU's generator takes only the low 32 bits.
+        seed = second << 31 ^ first
+        torch.default_generator.manual_seed(seed)
+        if key.is_cuda:
+            torch.cuda.default_generators[key.device.index].manual_seed(seed)
+        yield

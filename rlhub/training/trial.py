@@ -55,22 +55,29 @@ def _generator_state(device: torch.device) -> list[Tensor]:
 
 def try_update(learner: Learner, leaves: Tensors) -> bool:
     """Whether the loss is pure tensor arithmetic, which can be compiled and captured. `leaves` is one seed's batch."""
-    algorithm, device = learner.algorithm, learner.device
-    subject = f"{type(algorithm).__name__}.losses()" + (" or the transform" if learner.objective.transform else "")
-    key, state = torch.tensor([1, 2], device=device), list(learner.stack.weights.values())
-    watcher, is_repeatable, used = _Watcher(len(leaves[INDEX])), True, set()
-    for update_actor in learner.cases:
-        generators, results = _generator_state(device), list[Tensor]()
-        for _ in range(2):
-            with restored(state), torch.enable_grad():
-                own = map_tensors(Tensor.clone, leaves)
-                with watcher:
-                    loss, metrics, *_ = learner.objective(algorithm, own, key, update_actor=update_actor)
-                used |= set() if results else _parameters_behind(loss, learner)
-            results.append(metrics)
-        is_repeatable &= torch.allclose(results[0], results[1], rtol=1e-5, atol=1e-7, equal_nan=True)
-        is_repeatable &= all(map(torch.equal, generators, _generator_state(device)))
-    _check_groups(learner, used)
+    objective, device = learner.objective, learner.device
+    subject = f"{type(learner.algorithm).__name__}.losses()" + (" or the transform" if objective.transform else "")
+    key, watcher = torch.tensor([1, 2], device=device), _Watcher(len(leaves[INDEX]))
+
+    def losses() -> tuple[Tensor, Tensor]:
+        """The sum of the losses with the actor and without, and all their metrics."""
+        own = (map_tensors(Tensor.clone, leaves) for _ in learner.cases)
+        found = [objective(learner.algorithm, next(own), key, update_actor=case) for case in learner.cases]
+        return torch.stack([loss for loss, *_ in found]).sum(), torch.cat([metrics for _, metrics, *_ in found])
+
+    state = list(learner.stack.weights.values())
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
+        generators = _generator_state(device)
+        with restored(state):
+            with watcher:
+                loss, metrics = losses()
+            _check_groups(learner, _parameters_behind(loss, learner))
+        objective.seeds_generator = not all(map(torch.equal, generators, _generator_state(device)))
+        if objective.seeds_generator:
+            with restored(state):
+                metrics = losses()[1]
+        with restored(state):
+            is_repeatable = torch.allclose(metrics, losses()[1], rtol=1e-5, atol=1e-7, equal_nan=True)
     learner.count_metrics()
 
     if watcher.broadcasts_rows:
@@ -79,22 +86,25 @@ def try_update(learner: Learner, leaves: Tensors) -> bool:
             "first, or [None] on the second if that is meant.",
             subject,
         )
+    obstacle = _obstacle(is_repeatable, watcher.host_read, objective.seeds_generator)
+    if obstacle:
+        logger.warning("Updates are neither compiled, captured nor vectorised over seeds: %s %s", subject, obstacle)
+    is_stacked = learner.stack.size > 1
+    learner.stack.is_vectorised = not obstacle and (not is_stacked or _can_vectorise(learner, leaves, key, subject))
+    return not obstacle
+
+
+def _obstacle(is_repeatable: bool, host_read: str | None, draws_from_generator: bool) -> str | None:
     if not is_repeatable:
-        logger.warning(
-            "%s gives another result for the same batch, so the run cannot be repeated or resumed exactly, and its "
-            "updates run eagerly. Draw random numbers with batch.noise or torch.randn, and keep state in buffers.",
-            subject,
+        return (
+            "gives another result for the same batch, so the run cannot be repeated or resumed exactly either. "
+            "Draw random numbers with batch.noise or torch.randn, and keep state in buffers."
         )
-    elif watcher.host_read:
-        logger.warning(
-            "%s reads a tensor on the host, through %s, so updates are neither compiled, captured nor vectorised "
-            "over seeds. Keep metrics as tensors, and choose with torch.where.",
-            subject,
-            watcher.host_read,
-        )
-    is_pure = is_repeatable and not watcher.host_read
-    learner.stack.is_vectorised = is_pure and (learner.stack.size == 1 or _can_vectorise(learner, leaves, key, subject))
-    return is_pure
+    if host_read:
+        return f"reads a tensor on the host, through {host_read}. Keep metrics as tensors, and choose with torch.where."
+    if draws_from_generator:
+        return "calls a random function that rlhub cannot replace, such as attention's dropout. Use batch.noise for it."
+    return None
 
 
 @torch.no_grad()

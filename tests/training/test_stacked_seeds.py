@@ -67,6 +67,20 @@ def test_with_batch_norm_dropout_and_torchs_random_functions(pendulum, caplog):
     assert not warned(caplog)
 
 
+def test_a_random_function_with_no_replacement_still_follows_the_seed_and_the_step(pendulum, tmp_path, caplog):
+    def encoder(space):
+        return nn.Sequential(nn.Linear(3, 8), nn.Dropout1d(0.5), nn.Flatten())
+
+    settings = {"encoder": encoder, "frame_stack": 3, "steps": 4, "log_every": 2}
+    assert_as_alone(pendulum, "bc", **settings)
+    assert "cannot replace" in warned(caplog)
+    assert "cannot be repeated" not in warned(caplog)
+    with pytest.raises(KeyboardInterrupt):
+        rlhub.train(pendulum, "bc", out=tmp_path / "run", callback=interrupting_at(2), **TINY | settings)
+    resumed = rlhub.train(pendulum, "bc", out=tmp_path / "run", resume=True, encoder=encoder)
+    assert weights(resumed) == weights(rlhub.train(pendulum, "bc", **TINY | settings))
+
+
 def test_code_that_vmap_refuses_goes_seed_by_seed(pendulum, caplog):
     class Reading(BC):
         def losses(self, batch):
