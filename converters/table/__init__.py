@@ -24,7 +24,7 @@ def _read(source: Source, conversion: Conversion) -> Iterator[Block]:
 
 FORMAT = Format(
     name="table",
-    version=1,
+    version=2,
     detect=_detect,
     read=_read,
     options=("map", "split", "decimal", "delimiter", "encoding"),

@@ -6,6 +6,7 @@ from rlhub.core.flat_rows import Rows
 from rlhub.core.format import Conversion
 from rlhub.core.goal_flags import ends_of_goal_data
 from rlhub.core.trees import Array
+from rlhub.core.wording import counted
 from rlhub.errors import FormatError
 
 from .fields import ENDINGS, Field, Transitions
@@ -30,13 +31,14 @@ def find_episodes(data: Transitions, conversion: Conversion) -> tuple[Array, Arr
     if not data.following and (jumps := order.jumps & ~ends).any():
         conversion.warn(
             f"{data.table.place(int(rows[jumps.argmax() + 1]), data.fields['step'][0])}: steps are missing before "
-            f"this row, and at {jumps.sum()} places in all. Episodes were cut there. --map step= keeps them whole."
+            f"this row, and at {counted(int(jumps.sum()), 'place')} in all. Episodes were cut there. "
+            "--map step= keeps them whole."
         )
         ends |= jumps
     if "episode" not in data.fields and "time_limit" in conversion.options and not data.blank.any():
-        position = np.arange(len(rows))
-        begun = np.maximum.accumulate(np.where(np.roll(ends, 1), position, 0))
-        causes["time_limit"] = (position - begun + 1) % conversion.options["time_limit"] == 0
+        index = np.arange(len(rows))
+        episode_start = np.maximum.accumulate(np.where(np.roll(ends, 1), index, 0))
+        causes["time_limit"] = (index - episode_start + 1) % conversion.options["time_limit"] == 0
         ends |= causes["time_limit"]
     if causes:
         conversion.note(f"Episode boundaries come from {', and from '.join(causes)}.")

@@ -13,18 +13,19 @@ import numpy as np
 
 from rlhub.core.format import Conversion
 from rlhub.core.source import Source
+from rlhub.core.wording import counted
 from rlhub.errors import DamagedFileError, FormatError, UsageError, unknown_choice
 
 from .._common.field_names import find_fields
-from .cells import Cells, Notation, filled, guess_decimal, is_number, may_be_rounded, parsed
+from .cells import Cells, Notation, guess_decimal, is_number, parsed
 from .columns import Batch
 from .text import BATCH_CHARACTERS, Lines
+from .totals import ColumnSums, is_total_label
 
 _DELIMITERS = ",;\t| "
 _MARK_NAMES = {"comma": ",", "point": ".", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
 _HEADER_WITHIN_LINES = 50
 _FIRST_CHARACTERS = 1 << 16
-_TOTALS = ("total", "totals", "grand total", "summe", "gesamt")
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def _merit(header: Header) -> tuple[int, int, int]:
 
 
 def is_numbers_alone(lines: list[str]) -> bool:
-    """Whether this is a table that lacks its header."""
+    """Whether a file's first lines are those of a table that lacks its header."""
     rows = [re.split(r"[,;\s]+", line.strip()) for line in lines[:2]]
     return len(rows) == 2 and all(len(row) > 1 and all(map(is_number, row)) for row in rows)
 
@@ -94,7 +95,7 @@ def _mark(conversion: Conversion, option: str) -> str | None:
 
 
 def csv_batches(source: Source, name: str, conversion: Conversion) -> Iterator[Batch]:
-    """The rows below the header."""
+    """The rows below a CSV file's header, a few megabytes at a time."""
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 28))  # A cell may hold a whole image.
     with closing(Lines(source, name, conversion)) as lines:
         texts = lines.read(_FIRST_CHARACTERS)
@@ -111,40 +112,75 @@ def csv_batches(source: Source, name: str, conversion: Conversion) -> Iterator[B
         # Each column of each batch is an array, so a wide table needs larger batches.
         while texts := lines.read(BATCH_CHARACTERS * min(1 + len(header.cells) // 256, 16)):
             yield body.batch(texts)
+        if len(body.steps_called_total) == 1:  # A word that comes again is a value of its column.
+            conversion.warn(
+                f"{lines.file}, line {body.steps_called_total[0]} is labelled as a total, but does not hold the sums "
+                "of the rows above, so it was kept. If it is no step, delete the line."
+            )
 
 
 class _Body:
-    """Parses runs of lines: with NumPy while they are regular, and else row by row."""
+    """Parses the lines below a header, one batch after another.
+
+    The parser is the standard library's. Arrow's is faster, but it cannot tell the line of a row, skip the space
+    before a quote, or keep the rows with too many cells that unquoted vectors make.
+    """
 
     def __init__(self, lines: Lines, header: Header, conversion: Conversion) -> None:
         self.lines, self.header, self.conversion = lines, header, conversion
         self.names = [cell or f"column {number}" for number, cell in enumerate(header.cells, 1)]
         self.named_width = max(number for number, cell in enumerate(header.cells, 1) if cell)
         self.notation: Notation | None = None
-        self.plain: set[str] = set()
-        """The columns that had only plain numbers in the last batch."""
+        self.sums, self.subtotals = ColumnSums(), ColumnSums()
+        self.steps_called_total: list[int] = []
+        """The lines that have the label of a row of totals, but other numbers."""
         if twice := [name for name, count in Counter(self.names).items() if count > 1]:
             raise FormatError(f"{lines.file}, line {header.line}: two columns are called {twice[0]!r}. Rename one.")
 
     def batch(self, texts: list[str]) -> Batch:
-        first = self.lines.count - len(texts) + 1
-        numbers = np.arange(first, first + len(texts))
-        columns = self._regular(texts)
-        if columns is None:
-            rows = dict(self._rows(texts, first))
-            if self.notation is None and _is_units(rows.get(self.header.line + 1, []), rows.values()):
+        """The rows that start in these lines, which are the last that were read."""
+        rows = dict(self._rows(texts, self.lines.count - len(texts) + 1))
+        if self.notation is None:
+            if _is_units(rows.get(self.header.line + 1, []), rows.values()):
                 self.conversion.note(f"Line {self.header.line + 1} has no numbers, and was taken to hold units.")
                 del rows[self.header.line + 1]
-            self.notation = self.notation or self._notation(itertools.chain(*rows.values()))
-            numbers = np.array(list(rows), np.int64)
-            by_column = list(zip(*rows.values(), strict=True)) or [()] * len(self.names)
-            columns = {name: parsed(cells, self.notation) for name, cells in zip(self.names, by_column, strict=True)}
-        self.plain = {
-            name
-            for name, cells in columns.items()
-            if cells.values.dtype == np.float64 and cells.values.ndim == 1 and not cells.gaps.any()
-        }
-        return Batch(columns=columns, file=self.lines.file, lines=numbers, notation=self.notation or Notation())
+            unlabelled = [row for row in rows.values() if not is_total_label(row[0])]
+            self.notation = self._notation(itertools.chain(*(unlabelled or rows.values())))
+        if any(map(is_total_label, {row[0] for row in rows.values()})):
+            rows = self._without_totals(rows, self.notation)
+            columns = self._columns(rows.values(), self.notation)
+        else:
+            columns = self._columns(rows.values(), self.notation)
+            self._add_to_sums(columns)
+        return Batch(
+            columns=columns, file=self.lines.file, lines=np.array(list(rows), np.int64), notation=self.notation
+        )
+
+    def _columns(self, rows: Iterable[list[str]], notation: Notation) -> dict[str, Cells]:
+        cells, width = list(itertools.chain.from_iterable(rows)), len(self.names)
+        return {name: parsed(cells[number::width], notation) for number, name in enumerate(self.names)}
+
+    def _add_to_sums(self, columns: dict[str, Cells]) -> None:
+        self.sums.add(columns)
+        self.subtotals.add(columns)
+
+    def _without_totals(self, rows: dict[int, list[str]], notation: Notation) -> dict[int, list[str]]:
+        """The rows, less those that sum up all rows above them, or the rows since the last such row."""
+        kept: dict[int, list[str]] = {}
+        not_summed: list[list[str]] = []
+        for line, row in rows.items():
+            if is_total_label(row[0]):
+                self._add_to_sums(self._columns(not_summed, notation))
+                not_summed = []
+                if any(sums.are_in(self.names, row, notation) for sums in (self.sums, self.subtotals)):
+                    self.conversion.warn(f"{self.lines.file}, line {line} is a row of totals, and was left out.")
+                    self.subtotals = ColumnSums()
+                    continue
+                self.steps_called_total.append(line)
+            kept[line] = row
+            not_summed.append(row)
+        self._add_to_sums(self._columns(not_summed, notation))
+        return kept
 
     def _notation(self, cells: Iterable[str]) -> Notation:
         if stated := _mark(self.conversion, "decimal"):
@@ -153,27 +189,6 @@ class _Body:
         if decimal == ",":
             self.conversion.note("Commas in numbers were read as decimal marks.")
         return Notation(decimal)
-
-    def _regular(self, texts: list[str]) -> dict[str, Cells] | None:
-        """The columns, if each line is one full row and the columns of plain numbers have stayed so."""
-        if not (self.notation and self.plain) or self.notation.decimal == "," or texts[-1].count('"') % 2:
-            return None
-        delimiter = self.header.delimiter
-        if _is_total(_cells(texts[-1], delimiter)) or texts[-1].isspace():
-            return None
-        dtype = [(name, np.float64 if name in self.plain else object) for name in self.names]
-        try:
-            rows = np.loadtxt(texts, dtype, comments=None, delimiter=delimiter, quotechar='"', ndmin=1)
-        except ValueError:
-            return None
-        numbers = {name: filled(rows[name].copy()) for name in self.plain}
-        if len(rows) != len(texts) or any(may_be_rounded(cells.values) for cells in numbers.values()):
-            return None
-        others = {name: rows[name].tolist() for name in self.names if name not in self.plain}
-        # NumPy keeps the quotes of a cell that has a space before them.
-        if any(' "' in "".join(cells) for cells in others.values()):
-            return None
-        return {name: numbers.get(name) or parsed(others[name], self.notation) for name in self.names}
 
     def _rows(self, texts: list[str], first: int) -> Iterator[tuple[int, list[str]]]:
         """Each row of values, and its line. A quoted cell may run on beyond `texts`."""
@@ -193,10 +208,10 @@ class _Body:
                 continue
             if start.lstrip("# ") == self.header.cells[0] and [c.strip() for c in row[1:]] == self.header.cells[1:]:
                 continue  # Files that were joined end to end repeat their header.
-            if _is_total(row):
-                self.conversion.warn(f"{self.lines.file}, line {line} is a row of totals, and was left out.")
-            elif len(row) == len(self.names):
+            if len(row) == len(self.names):
                 yield line, row
+            elif is_total_label(start) and len(row) < len(self.names):
+                yield line, row + [""] * (len(self.names) - len(row))
             elif not start.startswith(("#", "```")):
                 yield line, self._fitted(row, line, is_cut=line == self.lines.count and texts[-1][-1] != "\n")
 
@@ -205,17 +220,14 @@ class _Body:
         cells = _bracketed(row, self.header.delimiter)
         if len(cells) >= self.named_width and not "".join(cells[width:]).strip():
             return (cells + [""] * width)[:width]
-        problem = f"{self.lines.file}, line {line} has {len(cells)} cells, but the header has {self.named_width}."
+        found = counted(len(cells), "cell")
+        problem = f"{self.lines.file}, line {line} has {found}, but the header has {self.named_width}."
         if is_cut and len(cells) < width:
             raise DamagedFileError(f"{problem} The file is cut short. Get a fresh copy, or delete the line.")
         raise FormatError(
             f"{problem} Give every row a cell for each column, and quote those that hold {self.header.delimiter!r}, "
             "or name another delimiter with --format-option delimiter=CHARACTER."
         )
-
-
-def _is_total(row: list[str]) -> bool:
-    return bool(row) and row[0].strip(" :").lower() in _TOTALS
 
 
 def _is_units(row: list[str], rows: Iterable[list[str]]) -> bool:

@@ -10,7 +10,7 @@ from rlhub.core.episode import FINAL_INFO, INFO, OBSERVATION, Block, take
 from rlhub.core.flat_rows import Rows, split_episodes
 from rlhub.core.format import Conversion
 from rlhub.core.trees import Array, Key, Leaves, nest
-from rlhub.core.wording import listed
+from rlhub.core.wording import counted, listed
 from rlhub.errors import FormatError
 
 from .._common.field_names import Fields, find_fields, other_names
@@ -26,11 +26,11 @@ class _Steps:
     states: Array
     actions: Array
     results: Array
-    """Of the reward and the flags."""
+    """The rows of the reward and the flags."""
     finals: Array
-    """Of the final state that follows it, or -1."""
+    """The row of the final state that follows the step, or -1."""
     ends: Array
-    """Whether it is an episode's last."""
+    """Whether the step is an episode's last."""
 
     def only(self, kept: Array | slice) -> "_Steps":
         return _Steps(*(rows[kept] for rows in vars(self).values()))
@@ -63,7 +63,7 @@ def _fields(table: Table, label: str, conversion: Conversion) -> Fields:
 
 
 def blocks(table: Table, label: str, conversion: Conversion) -> Iterator[Block]:
-    """The table's episodes."""
+    """A table's episodes, as blocks for the writer. `label` names the table in errors."""
     data = Transitions(table, _fields(table, label, conversion), conversion)
     rows, ends = find_episodes(data, conversion)
     steps = _complete(data, _steps(data, rows, ends, conversion), conversion)
@@ -74,32 +74,34 @@ def blocks(table: Table, label: str, conversion: Conversion) -> Iterator[Block]:
 def _steps(data: Transitions, rows: Array, ends: Array, conversion: Conversion) -> _Steps:
     """Tell the steps from the rows that hold only an episode's first or final state."""
     starts, blank, after = np.roll(ends, 1), data.blank[rows], np.roll(rows, -1)
-    acts_late = blank[starts].all() and not blank[ends].all() and not data.following
-    final = ends & (blank | acts_late) & (data.following.blank[rows] if data.following else True)
+    action_on_next_row = blank[starts].all() and not blank[ends].all() and not data.following
+    final = ends & (blank | action_on_next_row) & (data.following.blank[rows] if data.following else True)
     finals = np.where(np.roll(final, -1) & ~ends, after, -1)
-    pays_late = acts_late
-    if data.reward and final.any() and not acts_late:
-        pays_late = data.no_reward[rows[starts]].all() and final[ends].all()
+    reward_on_next_row = action_on_next_row
+    if data.reward and final.any() and not action_on_next_row:
+        reward_on_next_row = data.no_reward[rows[starts]].all() and final[ends].all()
         paid = final & ~data.no_reward[rows] & (data.reward.values[rows] != 0)
-        if paid.any() and not pays_late:
+        if paid.any() and not reward_on_next_row:
             conversion.warn(
                 f"{data.table.place(int(rows[paid.argmax()]), data.fields['reward'][0])}: a row without an action "
                 "is no step, so its reward was left out. If each reward belongs to the row above, empty the "
                 "reward in every episode's first row."
             )
     if final.any():
-        conversion.note(f"The last rows of {final.sum()} episodes hold only the final state.")
-    if pays_late:
-        moved = "actions, rewards and flags" if acts_late else "rewards and flags"
+        conversion.note(f"In {counted(int(final.sum()), 'episode')}, the last row holds only the final state.")
+    if reward_on_next_row:
+        moved = "actions, rewards and flags" if action_on_next_row else "rewards and flags"
         conversion.note(f"First rows are empty there, so {moved} were moved to the row before.")
-    if alone := (final & starts).sum():
-        conversion.warn(f"Left out {alone} episodes that have a state but no step.")
-    steps = _Steps(rows, after if acts_late else rows, after if pays_late else rows, finals, ends | (finals >= 0))
+    if alone := int((final & starts).sum()):
+        conversion.warn(f"Left out {counted(alone, 'episode')} with a state but no step.")
+    steps = _Steps(
+        rows, after if action_on_next_row else rows, after if reward_on_next_row else rows, finals, ends | (finals >= 0)
+    )
     return steps.only(~final)
 
 
 def _complete(data: Transitions, steps: _Steps, conversion: Conversion) -> _Steps:
-    """Complain of empty cells, or leave their episodes out if the user asked for that."""
+    """The steps of episodes without an empty cell. The others are an error, unless the user asked to skip them."""
     needs = [("observation", data.observation.gaps, steps.states)]
     needs += [("observation", data.observation.gaps & ~data.observation.blank, steps.finals)]
     if data.following:
@@ -139,12 +141,12 @@ def _extras(data: Transitions, steps: _Steps, conversion: Conversion) -> tuple[L
 
 
 def _blocks(data: Transitions, steps: _Steps, conversion: Conversion) -> Iterator[Block]:
-    infos, final_infos, facts = _extras(data, steps, conversion)
+    infos, final_infos, metadata = _extras(data, steps, conversion)
     if not data.following and (steps.finals[steps.ends] < 0).any():
         conversion.note("The table has no next observations, so the one after an episode's last row is unknown.")
     pieces = data.observation.pieces(len(steps.ends))
     done = 0
-    for block in split_episodes((_rows(data, steps.only(p), infos, facts) for p in pieces), conversion):
+    for block in split_episodes((_rows(data, steps.only(p), infos, metadata) for p in pieces), conversion):
         lasts = steps.only(done + np.cumsum(block.lengths) - 1)
         done += int(block.lengths.sum())
         given = (lasts.finals >= 0) & ~data.observation.blank[lasts.finals]
@@ -156,7 +158,7 @@ def _blocks(data: Transitions, steps: _Steps, conversion: Conversion) -> Iterato
         yield replace(block, final_known=known | given, facts=block.facts | at_end)
 
 
-def _rows(data: Transitions, steps: _Steps, infos: Leaves, facts: Leaves) -> Rows:
+def _rows(data: Transitions, steps: _Steps, infos: Leaves, metadata: Leaves) -> Rows:
     def flags(values: Array | None) -> Array | None:
         """A flag on a final state belongs to the step that led there."""
         return None if values is None else values[steps.results] | (values[steps.finals] & (steps.finals >= 0))
@@ -170,5 +172,5 @@ def _rows(data: Transitions, steps: _Steps, infos: Leaves, facts: Leaves) -> Row
         truncations=flags(data.truncations),
         ends=steps.ends,
         infos=nest(take(infos, steps.states)),
-        facts=nest(take(facts, steps.states)),
+        facts=nest(take(metadata, steps.states)),
     )

@@ -68,9 +68,13 @@ class Transitions:
         )
         nowhere = np.zeros(table.rows, bool)
         self.flagged = np.logical_or.reduce([nowhere, *(self.flags[f].values for f in ENDINGS if f in self.flags)])
-        self.no_reward = self.reward.gaps | (self.reward.values != self.reward.values) if self.reward else ~nowhere
-        self.blank = self.action.blank if self.action else self.no_reward if self.reward else nowhere
+        self.no_reward = self.reward.gaps | np.isnan(self.reward.values) if self.reward else np.ones(table.rows, bool)
+        self.blank = nowhere
         """Rows that hold a state, but no step."""
+        if self.action:
+            self.blank = self.action.blank
+        elif self.reward:
+            self.blank = self.no_reward
         conversion.describe(
             observation_space=self.observation.space or None,
             action_space=(self.action.space or None) if self.action else None,
@@ -145,7 +149,7 @@ def _all_nan(values: Array) -> Array:
 
 
 def _nested_space(leaves: dict[Key, Space]) -> Space:
-    """Leaves that declare nothing are left out, and get the space of their data."""
+    """The space of a field from those of its leaves. A leaf that declares none later gets the space of its data."""
     if () in leaves:
         return leaves[()]
     below = {name: {key[1:]: leaf for key, leaf in leaves.items() if key[0] == name} for name, *_ in leaves}
@@ -154,7 +158,7 @@ def _nested_space(leaves: dict[Key, Space]) -> Space:
 
 
 def _is_category(table: Table, name: str, conversion: Conversion) -> bool:
-    """Words are. So is a mix of words and numbers, if the user says that actions are discrete."""
+    """Whether a column is categorical: it holds words, or words and numbers if the user passed `discrete=True`."""
     if table.has_words(name):
         return True
     try:
@@ -204,9 +208,12 @@ def _numbers(table: Table, names: list[str], conversion: Conversion, *, is_actio
     values = values[:, None] if values.ndim == 1 else values
     space = spaces.box(values.shape[1:], values.dtype.name)
     if values.ndim == 2:
-        shapes = {name: table.shape(name) for name in names}
-        space["names"] = [f"{n}[{i}]" if shape else n for n, shape in shapes.items() for i in range(sum(shape) or 1)]
+        space["names"] = [dimension for name in names for dimension in _dimension_names(name, table.shape(name))]
     return Cells(values, cells.gaps), space
+
+
+def _dimension_names(column: str, shape: tuple[int, ...]) -> list[str]:
+    return [f"{column}[{index}]" for index in range(shape[0])] if shape else [column]
 
 
 def _one_per_row(table: Table, name: str, field: str) -> Cells:
@@ -226,7 +233,7 @@ def _read_rewards(table: Table, name: str) -> Cells:
 
 
 def _read_flags(table: Table, name: str, field: str) -> Cells:
-    """Bools. In a column that marks only the rows where it holds, an empty cell is false."""
+    """A column of flags as bools. In a column that marks only the rows where it holds, an empty cell is false."""
     if table.has_words(name):
         cells = table.text(name)
         values = np.array([_FLAG_WORDS.get(text.lower(), 2) for text in cells.values.tolist()])
@@ -241,11 +248,12 @@ def _read_flags(table: Table, name: str, field: str) -> Cells:
             f"{field} should be. Name another column with --map {field}=COLUMN, or none with --map {field}=."
         )
     flags = values == 1
-    return Cells(flags, gaps & (~flags & ~gaps).any())
+    writes_false = (~flags & ~gaps).any()
+    return Cells(flags, gaps & writes_false)
 
 
 def read_extra(table: Table, name: str, rows: Array) -> Array:
-    """An info. Gaps among numbers become NaN, if any of `rows` has one."""
+    """A column that is no field, as an info. Gaps among numbers become NaN, if any of `rows` has one."""
     cells = table.anything(name)
     values = cells.values
     if cells.is_text:

@@ -20,8 +20,9 @@ from .._common.field_names import find_fields
 from .cells import Cells, Notation, parsed
 from .columns import Batch, Table
 from .csv import csv_batches, find_header, is_numbers_alone
+from .json import is_json, is_json_table, json_batches
 from .parquet import is_parquet, parquet_batches
-from .text import is_json, is_json_table, json_batches, text_head
+from .text import text_head
 
 _TABLE_NAME = re.compile(r"\.(csv|tsv|tab|jsonl|ndjson|parquet|pq)(\.(gz|bz2|xz))?$", re.IGNORECASE)
 _LOOSE_NAME = re.compile(r"(\.(json|txt|dat)|(^|/)part-[^./]*)(\.(gz|bz2|xz))?$", re.IGNORECASE)

@@ -38,7 +38,7 @@ class _Clock:
     values: Array
     gaps: Array
     counts: bool
-    """Whether it counts steps, so that no value may come twice. Times may."""
+    """Whether the column counts steps, so that no value may come twice. Times may."""
     is_date: bool = False
 
 

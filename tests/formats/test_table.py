@@ -34,11 +34,12 @@ def load(tmp_path):
 
 @pytest.fixture(params=["one batch", "many batches"])
 def batches(request, monkeypatch):
-    """Only batches after the first go through NumPy's parser, and only large tables go to disk."""
+    """Small tables take the paths of large ones: several blocks and batches, and room on the disk."""
     if request.param == "many batches":
         monkeypatch.setattr("rlhub.converters.table.csv._FIRST_CHARACTERS", 400)
         monkeypatch.setattr("rlhub.converters.table.csv.BATCH_CHARACTERS", 150)
-        monkeypatch.setattr("rlhub.converters.table.text.BATCH_CHARACTERS", 150)
+        monkeypatch.setattr("rlhub.converters.table.json.BATCH_CHARACTERS", 150)
+        monkeypatch.setattr("rlhub.converters.table.text._BLOCK_BYTES", 64)
         monkeypatch.setattr("rlhub.converters.table.columns.MEMORY_BYTES", 100)
         monkeypatch.setattr("rlhub.converters.table.columns._SLAB_BYTES", 1024)
 
@@ -90,7 +91,9 @@ SAVED = {
     "excel": ("sep=;\nState and action log;;\n;;\n" + GERMAN + ";;;;;;;;\n").replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16": as_csv(ROWS, delimiter="\t").encode("utf-16"),
     "utf-16 without a mark": CLEAN.encode("utf-16-be"),
-    "windows-1252": ("Données 2024\n" + CLEAN).encode("cp1252"),
+    "utf-16, little-endian without a mark": ("Données\n" + CLEAN).encode("utf-16-le"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "joined files with marks": as_csv(ROWS[:5]).encode("utf-8-sig") + as_csv(ROWS[5:]).encode("utf-8-sig"),
     "old mac": CLEAN.replace("\n", "\r"),
     "empty rows": CLEAN.replace("True", "TRUE").replace("\n1,", "\n\n,,,,,,,,\n  \n1,"),
     "spaces": as_csv(ROWS, quoting=csv.QUOTE_ALL).replace(",", ", "),
@@ -103,6 +106,7 @@ SAVED = {
     "savetxt": "# " + CLEAN.replace(",", " "),
     "json lines": json_lines(ROWS),
     "json array": json.dumps(ROWS, indent=1),
+    "json array with a last comma": json.dumps(ROWS)[:-1] + ",\n]",
     "parquet": parquet(ROWS),
 }
 
@@ -112,9 +116,74 @@ def test_each_way_of_saving_gives_the_same_dataset(load, batches, way):
     assert load(SAVED[way], "log").digest == load(CLEAN).digest
 
 
-def test_a_row_of_totals_is_no_step(load, batches):
+def totals_of(rows, show=str):
+    sums = {name: show(sum(row[name] for row in rows)) for name in rows[0]}
+    return sums | {"episode": "Total", "step": ""}
+
+
+@pytest.mark.parametrize("show", [str, "{:.2f}".format])
+def test_a_row_of_totals_is_no_step(load, batches, show):
     with pytest.warns(DataWarning, match="line 11 is a row of totals"):
-        assert load(CLEAN + "Total,,1.5,2.5,9,3.5,,1,1\n").digest == load(CLEAN).digest
+        assert load([*ROWS, totals_of(ROWS, show)]).digest == load(CLEAN).digest
+
+
+def test_subtotals_are_no_steps(load, batches):
+    rows = [*ROWS[:3], totals_of(ROWS[:3]), *ROWS[3:], totals_of(ROWS[3:]), totals_of(ROWS)]
+    with pytest.warns(DataWarning, match="is a row of totals") as caught:
+        assert load(as_csv(rows, delimiter=";").replace(".", ",")).digest == load(CLEAN).digest
+    assert len(caught) == 3
+
+
+def test_steps_that_are_called_total_stay(load, batches):
+    text = "task,obs,action,reward,done\n" + "".join(f"total,{n},1,1,{int(n == 4)}\n" for n in (1, 1, 2, 3, 4))
+    assert listed(load(text), "observation") == [[1], [1], [2], [3], [4]]
+
+
+def test_a_total_with_other_numbers_is_kept_and_reported(load, batches):
+    with pytest.warns(DataWarning, match="line 11 is labelled as a total.*delete the line"):
+        assert len(load([*ROWS, ROWS[0] | {"episode": "Total"}])) == 10
+
+
+def with_words(words, plain_rows=0):
+    rows = [f"{n},{word},1,0\n" for n, word in enumerate(["wait"] * plain_rows + words)]
+    return "obs,action,reward,done\n" + "".join(rows) + "0,wait,1,1\n"
+
+
+@pytest.mark.parametrize("plain_rows", [0, 20_000])
+@pytest.mark.parametrize(
+    ("encoding", "words"), [("cp1251", ["влево", "вправо"]), ("shift_jis", ["右、上", "左へ"]), ("cp1252", ["é", "ñ"])]
+)
+def test_text_that_is_not_unicode_asks_for_its_encoding(load, encoding, words, plain_rows):
+    content = with_words(words, plain_rows).encode(encoding)
+    with pytest.warns(DataWarning, match="encoding=NAME"):
+        load(content)
+    assert load(content, format_options={"encoding": encoding}).manifest["action_space"]["labels"] == ["wait", *words]
+
+
+@pytest.mark.parametrize("plain_rows", [0, 20_000])
+def test_western_text_is_read_as_windows_1252(load, plain_rows):
+    words = ["atrás", "señal € …"]
+    with pytest.warns(DataWarning, match="read as cp1252"):
+        dataset = load(with_words(words, plain_rows).encode("cp1252"))
+    assert dataset.manifest["action_space"]["labels"] == [*words, "wait"]
+
+
+@pytest.mark.parametrize("word", ["ÉÉÉ", "Ã©", "把红色的积木放在桌子上", "😀"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+def test_unicode_is_read_exactly_wherever_a_block_ends(load, batches, word, encoding):
+    labels = load(with_words([word] * 30).encode(encoding)).manifest["action_space"]["labels"]
+    assert set(labels) == {word, "wait"}
+
+
+def test_a_stray_byte_far_into_utf_8_is_reported(load):
+    content = with_words(["é"] * 20_000).encode() + b"0,\xe9,1,0\n"
+    with pytest.warns(DataWarning, match="not valid Unicode was read as utf_8"):
+        assert len(load(content)) == 20_002
+
+
+def test_a_wrong_encoding_is_an_error(load):
+    with pytest.raises(FormatError, match=r"is not utf-8.*encoding=NAME"):
+        load(with_words(["é"]).encode("cp1252"), format_options={"encoding": "utf-8"})
 
 
 def test_text_needs_no_pyarrow(load, monkeypatch):
@@ -261,7 +330,7 @@ def test_one_word_among_numbers_is_no_category_unless_asked(load, batches):
 
 def test_other_columns_are_infos(load, batches):
     extras = [{"seed": 2**62 + n if n > 5 else n, "q": n / 2 if n else "", "who": f"n\xe9 {n}"} for n in range(9)]
-    dataset = load(as_csv([row | extra for row, extra in zip(ROWS, extras, strict=True)]).encode("cp1252"))
+    dataset = load(as_csv([row | extra for row, extra in zip(ROWS, extras, strict=True)]))
     assert listed(dataset, "info", "seed") == [extra["seed"] for extra in extras]
     np.testing.assert_array_equal(listed(dataset, "info", "q"), [np.nan, *np.arange(1, 9) / 2])
     assert list(dataset[:]["info", "who"]) == [extra["who"] for extra in extras]
@@ -339,6 +408,7 @@ def test_from_a_url(mirror):
         (json_lines(ROWS)[:-20], DamagedFileError, "cut short in line 9"),
         (json_lines(ROWS).replace("true", "True"), FormatError, "line 3 is not JSON"),
         (json_lines(changed(5, reward=None)), FormatError, "line 6, column 'reward' has no value"),
+        (json.dumps(changed(5, reward=None), indent=1), FormatError, "line 57, column 'reward' has no value"),
         (CLEAN.replace("\n2,0,", "\n2,0,7,"), FormatError, "line 9 has 10 cells"),
         (CLEAN.replace("\n2,0,", '\n2,0,"'), FormatError, "line 9: a quote is not closed"),
         (CLEAN.replace("obs_1", "obs_0", 1), FormatError, "two columns are called 'obs_0'"),
