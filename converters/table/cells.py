@@ -139,7 +139,7 @@ def _integers(values: Sequence[Any]) -> Array | None:
     return None
 
 
-def _may_be_rounded(numbers: Array) -> bool:
+def may_be_rounded(numbers: Array) -> bool:
     """Whether any of these floats is so large that it may stand for another whole number."""
     return bool(((np.abs(numbers) >= 2**53) & np.isfinite(numbers)).any())
 
@@ -152,7 +152,7 @@ def _floats(texts: Sequence[str]) -> Array | None:
         return None
     if "_" in "".join(texts):  # Python would read the id 1_2 as twelve.
         return None
-    if _may_be_rounded(numbers):
+    if may_be_rounded(numbers):
         with suppress(ValueError):
             return _integers([int(text) for text in texts])
     return numbers
@@ -212,7 +212,7 @@ def _vectors(texts: list[str], notation: Notation) -> Array | None:
         return None
     try:
         numbers = np.loadtxt(rows, comments=None, ndmin=2)
-        if _may_be_rounded(numbers) and not re.search("[.eEn]", joined):
+        if may_be_rounded(numbers) and not re.search("[.eEn]", joined):
             numbers = np.loadtxt(rows, np.int64, comments=None, ndmin=2)
         return numbers.reshape(len(texts), *_shape(joined, len(texts)))
     except ValueError:
