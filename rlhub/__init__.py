@@ -13,6 +13,7 @@ from rlhub.loading.registry import list_datasets
 if TYPE_CHECKING:
     from rlhub import algorithms, samplers, values
     from rlhub.checking.check import check
+    from rlhub.checking.finding import Finding
     from rlhub.core.timers import Timers
     from rlhub.recording.wrappers import record
     from rlhub.replay.buffer import ReplayBuffer
@@ -20,10 +21,13 @@ if TYPE_CHECKING:
     from rlhub.reporting.report import report
     from rlhub.sharing.export import export
     from rlhub.sharing.push import push
+    from rlhub.sweeps.result import Sweep
     from rlhub.sweeps.sweep import sweep
-    from rlhub.training.evaluation.evaluate import evaluate
+    from rlhub.training.evaluation.evaluate import Evaluation, evaluate
     from rlhub.training.evaluation.fqe import fqe
     from rlhub.training.finetune import finetune
+    from rlhub.training.policy import Policy
+    from rlhub.training.result import Run
     from rlhub.training.saved_policy import load_policy
     from rlhub.training.trainer import train
 
@@ -31,9 +35,14 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Dataset",
+    "Evaluation",
+    "Finding",
     "OnlineBuffer",
+    "Policy",
     "ReplayBuffer",
     "RlhubError",
+    "Run",
+    "Sweep",
     "Timers",
     "algorithms",
     "check",
@@ -59,8 +68,13 @@ __all__ = [
 
 # Most of these need torch, which takes seconds to import, so they load on first use.
 _LAZY = {
+    "Evaluation": "rlhub.training.evaluation.evaluate",
+    "Finding": "rlhub.checking.finding",
     "OnlineBuffer": "rlhub.replay.online",
+    "Policy": "rlhub.training.policy",
     "ReplayBuffer": "rlhub.replay.buffer",
+    "Run": "rlhub.training.result",
+    "Sweep": "rlhub.sweeps.result",
     "Timers": "rlhub.core.timers",
     "check": "rlhub.checking.check",
     "evaluate": "rlhub.training.evaluation.evaluate",

@@ -13,23 +13,18 @@ import pytest
 import rlhub
 import rlhub.plugin
 from rlhub import algorithms
-from rlhub.checking.finding import Finding
 from rlhub.cli import main
 from rlhub.store.manifest import FORMAT_VERSION
-from rlhub.sweeps.result import Sweep
 from rlhub.training.config import Schedule, names_of
-from rlhub.training.evaluation.evaluate import Evaluation
-from rlhub.training.policy import Policy
 from rlhub.training.registry import built_in
-from rlhub.training.result import Run
 
 from support.released import FRAMES, LOCKED, OBSERVATIONS, RUN_SETTINGS, episodes, mirror_file
 from support.stored import assert_same_data, assert_steps
 
 RELEASED = Path(__file__).parent / "released"
 SURFACE = RELEASED / "public.txt"
-RESULTS = (Evaluation, Finding, Policy, Run, Sweep)
-"""What users get, and never make."""
+RESULTS = (rlhub.Evaluation, rlhub.Finding, rlhub.Policy, rlhub.Run, rlhub.Sweep)
+"""What users get, and never make. Their members are listed under the class's bare name."""
 GIVEN = (rlhub.Dataset, algorithms.Batch, algorithms.Noise, algorithms.ObsActionSpec, algorithms.PolicyInput)
 """The same, among the names that a module exports."""
 BASES = (algorithms.Actor, algorithms.Algorithm, algorithms.Config, rlhub.samplers.Sampler)
@@ -80,7 +75,7 @@ def members(name, value):
         own = [n for n, item in vars(value).items() if getattr(item, "__module__", "") == value.__name__]
         for member in (n for n in getattr(value, "__all__", own) if not n.startswith("_")):
             item = getattr(value, member)
-            if value is algorithms and item is rlhub.Dataset:
+            if (value is algorithms and item is rlhub.Dataset) or (value is rlhub and item in RESULTS):
                 yield f"{name}.{member}"
             elif value is not rlhub.errors or inspect.isclass(item):
                 yield from members(f"{name}.{member}", item)

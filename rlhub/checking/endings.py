@@ -32,7 +32,8 @@ def time_limits(view: View) -> Iterator[Finding]:
     if not ends_terminated(view)[is_longest].all():
         return  # The source can tell the two endings apart, so these terminations are real.
     count, just_short = int(is_longest.sum()), int((view.lengths == longest - 1).sum())
-    is_declared = longest == (view.about["environment"] or {}).get("max_episode_steps")
+    environment = view.about["environment"]
+    is_declared = environment is not None and longest == environment.get("max_episode_steps")
     piles_up = longest >= 10 and count >= max(2, len(view.lengths) / 100, 3 * just_short)
     if piles_up or (is_declared and count > just_short):
         rows = (view.starts + view.lengths - 1)[is_longest]

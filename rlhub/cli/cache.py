@@ -28,12 +28,12 @@ def cache(context: click.Context, as_json: bool) -> None:
 
 
 def _described(entry: folders.Entry) -> dict[str, Any]:
-    manifest = entry.manifest or {}
+    manifest = entry.manifest
     return {
         "id": entry.name,
-        "steps": manifest.get("steps"),
+        "steps": manifest["steps"] if manifest else None,
         "bytes": folders.size_of(entry.path),
-        "options": manifest.get("provenance", {}).get("options", {}),
+        "options": manifest["provenance"].get("options", {}) if manifest else {},
         "state": "unreadable" if not manifest else "superseded" if entry.superseded else "current",
         "path": entry.path,
     }

@@ -24,7 +24,8 @@ def spec_facts(spec: DatasetSpec) -> dict[str, Any]:
 
 def store_facts(dataset: Dataset) -> dict[str, Any]:
     view = view_behind(dataset)
-    facts = view.about | {
+    facts: dict[str, Any] = {
+        **view.about,
         "steps": view.size,
         "episodes": len(view.lengths),
         "digest": view.digest,

@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rlhub.core.aliases import with_alias
 from rlhub.core.trees import Array, Key, Leaves, Tree, as_leaf, cast_exactly, dotted, flatten
 from rlhub.errors import FormatError
 
@@ -25,9 +26,21 @@ Warn = Callable[[str], None]
 _SHORT_EPISODE_BYTES, _LONG_EPISODE_BYTES = 1 << 10, 1 << 16
 
 
+@with_alias("metadata", of="facts")
 @dataclass(frozen=True, kw_only=True)
 class Episode:
-    """One episode of T steps. Observations, actions and infos may be nested dicts or tuples."""
+    """One episode of T steps, as a converter yields it.
+
+    Observations, actions and infos may be nested dicts or tuples. Actions, rewards and flags have T rows.
+    `metadata` and `facts` are two names for one field.
+
+    Example:
+        >>> import numpy as np
+        >>> from rlhub.plugin import Episode
+        >>> episode = Episode(observations=np.zeros((3, 4)), actions=[0, 1], rewards=[0.0, 1.0], metadata={"seed": 7})
+        >>> episode.metadata
+        {'seed': 7}
+    """
 
     observations: Tree
     """T + 1 rows, or T where the observation after the last action is unknown."""
@@ -39,7 +52,9 @@ class Episode:
     infos: Mapping[str, Tree] = field(default_factory=dict)
     """Extras with T or T + 1 rows. Any other is skipped with a warning."""
     facts: Mapping[str, Any] = field(default_factory=dict)
-    """One value each for the whole episode, such as a seed or a task."""
+    """Episode metadata: one value each for the whole episode, such as a seed. It is read as `episodes["info"]`."""
+    if TYPE_CHECKING:  # So that type checkers know the alias.
+        metadata: Any = field(default_factory=dict)
     length: int | None = None
     """T, needed only where no action, reward or flag tells it and there is a final observation."""
     name: str = ""
@@ -59,7 +74,7 @@ class Block:
     steps: Leaves
     """N rows: the action, reward, flags and info."""
     facts: Leaves
-    """E rows, under `info` and `final_info`."""
+    """E rows: the episode metadata under `info`, and each info after the last step under `final_info`."""
     name: str = ""
 
     def first(self, episodes: int) -> "Block":
@@ -125,7 +140,7 @@ def row_leaves(tree: Tree, prefix: Key) -> Leaves:
 
 
 def extra_leaves(tree: Tree, warn: Warn) -> Leaves:
-    """The leaves of infos or facts. An extra that cannot be stored never blocks the rest."""
+    """The leaves of infos or of episode metadata. An extra that cannot be stored never blocks the rest."""
     leaves = {}
     for key, value in flatten(tree, INFO).items():
         try:
@@ -198,20 +213,20 @@ def to_block(episode: Episode, warn: Warn) -> Block:
             f"so it should have {length} or {length + 1}"
         )
 
-    facts = {key: value[None] for key, value in extra_leaves(episode.facts, warn).items()}
+    metadata = {key: value[None] for key, value in extra_leaves(episode.facts, warn).items()}
     for key, values in extra_leaves(episode.infos, warn).items():
         if key == INFO or values.ndim == 0 or len(values) not in (length, length + 1):
             warn(f"Skipped {dotted(key)}: it is not a named field with a row for each step or observation.")
             continue
         steps[key] = values[:length]
         if len(values) > length:
-            facts[FINAL_INFO + key[1:]] = values[length:]
+            metadata[FINAL_INFO + key[1:]] = values[length:]
     return Block(
         lengths=np.array([length]),
         observations=take(observations, slice(length)),
         finals=take(observations, slice(-1, None)),
         final_known=np.array([seen > length]),
         steps=steps,
-        facts=facts,
+        facts=metadata,
         name=episode.name,
     )

@@ -21,7 +21,20 @@ _ALWAYS_KEPT = (REWARD, TERMINATED, TRUNCATED)
 
 
 class Conversion:
-    """One conversion's options, and the record of what was learnt, guessed and skipped along the way."""
+    """One conversion's options, and the record of what was learnt, guessed and skipped along the way.
+
+    rlhub makes one, and hands it to a format's `read`.
+
+    Args:
+        options: The options of `load_dataset` that were given, with `format_options` among them.
+        about: What the registry already knows about the data.
+
+    Example:
+        >>> from rlhub.plugin import Conversion
+        >>> conversion = Conversion({"keys": ["observation.state"]})
+        >>> conversion.wants(("observation", "state")), conversion.wants(("observation", "camera"))
+        (True, False)
+    """
 
     def __init__(self, options: Mapping[str, Any] | None = None, about: Description | None = None) -> None:
         self.options = dict(options or {})
@@ -41,14 +54,21 @@ class Conversion:
             self.notes.append(text)
 
     def warn(self, text: str) -> None:
-        """Record it, and tell the user now, once."""
+        """Record a note in the manifest, and give it to the user once as a `DataWarning`."""
         if text not in self.notes:
             self.note(text)
             warnings.warn(text, DataWarning, stacklevel=2)
 
     def describe(self, **facts: Any) -> None:
-        """Record what the source says about itself, by the field names of `Description`."""
-        self.about = replace(self.about, **{name: fact for name, fact in facts.items() if fact is not None})
+        """Record what the source says about itself, by the field names of `Description`. None changes nothing.
+
+        The names are `description`, `license` (or `licence`), `citation`, `environment`, `reference_scores`,
+        `observation_space` and `action_space`.
+        """
+        stated = {name: value for name, value in facts.items() if value is not None}
+        if "license" in stated:
+            stated["licence"] = stated.pop("license")
+        self.about = replace(self.about, **stated)
 
     def inherit(self, about: Mapping[str, Any]) -> None:
         """Take over what a manifest says about the same data."""
@@ -108,7 +128,16 @@ class Conversion:
 
 @dataclass(frozen=True, kw_only=True)
 class Format:
-    """A converter: files in, episodes out. It never touches the cache, the network or torch."""
+    """A converter: files in, episodes out. It never touches the cache, the network or torch.
+
+    Example:
+        >>> import json
+        >>> from rlhub.plugin import Episode, Format
+        >>> def read(source, conversion):
+        ...     for name in source.names():
+        ...         yield Episode(**json.loads(source.path(name).read_bytes()))
+        >>> plain = Format(name="plain", version=1, detect=lambda source: source.has("episode-0.json"), read=read)
+    """
 
     name: str
     version: int

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Container, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from rlhub.core.trees import Array, Key
+
+if TYPE_CHECKING:
+    import gymnasium
 
 Space: TypeAlias = dict[str, Any]
 
@@ -55,7 +58,7 @@ def leaf_spaces(space: Space | None, prefix: Key) -> dict[Key, Space]:
 
 def group(members: Mapping[str, Space], declared: Space | None) -> Space:
     """A Tuple where the members are named 0, 1, ... and no Dict was declared; else a Dict."""
-    numbered = [str(position) for position in range(len(members))]
+    numbered = [str(number) for number in range(len(members))]
     if set(members) == set(numbered) and (declared or {}).get("type") != "Dict":
         return {"type": "Tuple", "subspaces": [members[name] for name in numbered]}
     return {"type": "Dict", "subspaces": dict(members)}
@@ -90,6 +93,49 @@ def from_gymnasium(space: Any) -> Space:
             start = {"start": space.start.tolist()} if space.start.any() else {}
             return {"type": "MultiDiscrete", "shape": list(space.shape), "nvec": space.nvec.tolist(), **start}
     return {"type": type(space).__name__, "shape": list(space.shape or ())}
+
+
+def to_gymnasium(space: Space) -> "gymnasium.Space[Any]":
+    """The Gymnasium space for a JSON form.
+
+    Text, bytes and complex numbers get the base class `Space`, since a store keeps only their shape.
+    """
+    from gymnasium import spaces
+
+    shape = shape_of(space)
+    match space["type"]:
+        case "Box" if np.dtype(space["dtype"]).kind in "biuf":
+            dtype = np.dtype(space["dtype"])
+            low, high = bounds(space)
+            if dtype.kind != "f":
+                low, high = np.floor(low), np.ceil(high)
+            return spaces.Box(_clipped_to(low, dtype), _clipped_to(high, dtype), shape, dtype.type)
+        case "Discrete":
+            return spaces.Discrete(space["n"], start=space["start"])
+        case "Dict":
+            return spaces.Dict({name: to_gymnasium(sub) for name, sub in space["subspaces"].items()})
+        case "Tuple":
+            return spaces.Tuple(map(to_gymnasium, space["subspaces"]))
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(space["nvec"], start=space.get("start"))
+        case "MultiBinary":
+            return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+    return spaces.Space(shape, space.get("dtype"))
+
+
+def _clipped_to(bound: Array, dtype: np.dtype[Any]) -> Array:
+    """A float64 bound in a Box's dtype. One beyond the dtype's range becomes the end of that range."""
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return bound.astype(dtype)
+    if dtype.kind == "b":
+        return np.asarray(bound > 0)
+    limits = np.iinfo(dtype)
+    # The largest 64-bit integers round up in float64, so the ends are set after the cast.
+    is_lowest, is_highest = bound <= limits.min, bound >= limits.max
+    clipped = np.where(is_lowest | is_highest, 0, bound).astype(dtype)
+    clipped[is_lowest], clipped[is_highest] = limits.min, limits.max
+    return clipped
 
 
 def summary(space: Space | None) -> str:

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from rlhub.core.aliases import with_alias
 from rlhub.core.spaces import Space
 
 PASSIVE_WRAPPERS = (
@@ -21,7 +22,14 @@ PASSIVE_WRAPPERS = (
 
 @dataclass(frozen=True)
 class Origin:
-    """One place that serves a whole dataset. A size or a digest belongs to a URL, never to an id."""
+    """One place that serves a whole dataset. A size or a digest belongs to a URL, never to an id.
+
+    Example:
+        >>> from rlhub.plugin import Origin
+        >>> folder = Origin("https://example.org/reach/", files=(Origin("part-0.npz", size=2048),))
+        >>> [file.url for file in folder.files]
+        ['part-0.npz']
+    """
 
     url: str
     """A file, or a folder if it ends in a slash."""
@@ -35,7 +43,13 @@ class Origin:
 
 @dataclass(frozen=True, kw_only=True)
 class Environment:
-    """The simulator that the data came from. It names a registered environment, never code to import."""
+    """The simulator that the data came from. It names a registered environment, never code to import.
+
+    Example:
+        >>> from rlhub.plugin import Environment
+        >>> Environment(id="Pendulum-v1", kwargs={"g": 9.81}, max_episode_steps=200).library
+        'gymnasium'
+    """
 
     id: str
     library: str = "gymnasium"
@@ -80,14 +94,25 @@ class Description:
 
     @staticmethod
     def from_json(given: Mapping[str, Any]) -> "Description":
-        facts: dict[str, Any] = {name: given.get(name) for name in Description.__annotations__}
-        facts["environment"] = facts["environment"] and Environment(**facts["environment"])
-        return Description(**facts)
+        values: dict[str, Any] = {name: given.get(name) for name in Description.__annotations__}
+        values["environment"] = values["environment"] and Environment(**values["environment"])
+        return Description(**values)
 
 
+@with_alias("license", of="licence")
 @dataclass(frozen=True, kw_only=True)
 class DatasetSpec(Description):
-    """A registry entry."""
+    """A registry entry: an id, where its files are, their format, and what is known about the data.
+
+    `license` and `licence` are two names for one field.
+
+    Example:
+        >>> from rlhub.plugin import DatasetSpec, Origin
+        >>> origin = Origin("https://example.org/reach.hdf5")
+        >>> spec = DatasetSpec(id="reach-v0", family="lab", format="d4rl", origins=(origin,), license="MIT")
+        >>> spec.urls, spec.license
+        (['https://example.org/reach.hdf5'], 'MIT')
+    """
 
     id: str
     family: str
@@ -105,9 +130,11 @@ class DatasetSpec(Description):
     """About how large the store is."""
     has_final_observations: bool = True
     episode_facts: tuple[str, ...] = ()
-    """The whole numbers that each episode comes with. With the spaces, these two are the schema of a fake."""
+    """The names of the integers in the episode metadata. Synthetic data in this entry's schema has them too."""
     withdrawn: str | None = None
     """Why it can no longer be fetched, and what to use in its place."""
+    if TYPE_CHECKING:  # So that type checkers know the alias.
+        license: str | None = None
 
     @property
     def urls(self) -> list[str]:
@@ -125,7 +152,14 @@ class DatasetSpec(Description):
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
-    """A group of ids that a plug-in adds to the registry."""
+    """A group of ids that a plug-in adds to the registry.
+
+    Example:
+        >>> from rlhub.plugin import DatasetSpec, Family
+        >>> family = Family(name="lab", specs=lambda: [DatasetSpec(id="reach-v0", family="lab", format="d4rl")])
+        >>> [spec.id for spec in family.specs()]
+        ['reach-v0']
+    """
 
     name: str
     specs: Callable[[], Iterable[DatasetSpec]]

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from rlhub.core.trees import Key, dotted
 from rlhub.dataset.columns import Column, Columns, joined
 from rlhub.dataset.view import View
 from rlhub.errors import DataWarning, UsageError
-from rlhub.store.manifest import Manifest, digest_of
+from rlhub.store.manifest import About, digest_of
 
 
 def concatenated(views: Sequence[View]) -> View:
@@ -56,7 +56,7 @@ def _shared(tables: list[Columns]) -> Columns:
     return joined(matching)
 
 
-def _about(parts: list[Manifest]) -> Manifest:
+def _about(parts: list[About]) -> About:
     """What all parts agree on. Licences and citations add up."""
 
     def distinct(name: str) -> list[Any]:
@@ -65,12 +65,12 @@ def _about(parts: list[Manifest]) -> Manifest:
     about = {name: distinct(name)[0] if len(distinct(name)) == 1 else None for name in parts[0]}
     for name in ("licence", "citation"):
         about[name] = "; ".join(text or "unknown" for text in distinct(name)) if any(distinct(name)) else None
-    for name in ("notes", "skipped_episodes"):
-        about[name] = list(dict.fromkeys(text for part in parts for text in part[name]))
+    about["notes"] = list(dict.fromkeys(text for part in parts for text in part["notes"]))
+    about["skipped_episodes"] = list(dict.fromkeys(text for part in parts for text in part["skipped_episodes"]))
     about["observation_space"] = _covering(distinct("observation_space"), is_action=False)
     about["action_space"] = _covering(distinct("action_space"), is_action=True)
     about["provenance"] = {"concatenation_of": [part["provenance"] for part in parts]}
-    return about
+    return cast(About, about)
 
 
 def _covering(found: list[Any], *, is_action: bool) -> Space | None:

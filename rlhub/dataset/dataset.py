@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,20 +13,21 @@ import numpy as np
 
 from rlhub.core import spaces
 from rlhub.core.episode import FINAL_INFO, INFO, NEXT, REWARD, TERMINATED, TRUNCATED
-from rlhub.core.trees import Array, Key, KeyLike, key_list
+from rlhub.core.trees import Array, Key, KeyLike, dotted, key_list
 from rlhub.dataset import arguments
 from rlhub.dataset.concat import concatenated
 from rlhub.dataset.environments import make_env, normalized_score
 from rlhub.dataset.gather import Steps, all_keys, scan
 from rlhub.dataset.saving import d4rl_dict, write_view
 from rlhub.dataset.stats import column_statistics
+from rlhub.dataset.summary import known_name, size_line
 from rlhub.dataset.view import View, match_keys, whole_store
 from rlhub.errors import UsageError, import_extra
-from rlhub.store.manifest import Manifest
 from rlhub.store.reader import Store
 from rlhub.store.staging import new_store
 
 if TYPE_CHECKING:
+    import gymnasium
     from tensordict import TensorDict
 
 
@@ -54,7 +56,7 @@ class Dataset:
         name = about["provenance"].get("name")
         kind = f"{'' if self._view.store else 'view of '}{name}: " if name else ""
         return (
-            f"Dataset({kind}{len(self):,} steps in {self.num_episodes:,} episodes, observation "
+            f"Dataset({kind}{size_line(len(self), self.num_episodes)}, observation "
             f"{spaces.summary(about['observation_space'])}, action {spaces.summary(about['action_space'])})"
         )
 
@@ -76,6 +78,59 @@ class Dataset:
         return int(position)
 
     @property
+    def name(self) -> str | None:
+        """The id or name of the source, or for your own data the name of the store's folder.
+
+        A view keeps its source's name. A concatenation, and an unsaved view of your own data, have None.
+
+        Example:
+            >>> import rlhub
+            >>> rlhub.load_dataset("pendulum-mixed").name
+            'pendulum-mixed'
+        """
+        return known_name(self._view)
+
+    @property
+    def keys(self) -> list[str]:
+        """The keys that a batch can have, with dots for nesting, as `ReplayBuffer(keys=...)` takes them.
+
+        Indexing gives all of them. In a batch, `"next.reward"` is read as `batch["next", "reward"]`. Samplers
+        may add keys of their own, such as `mask` and `goal`.
+
+        Example:
+            >>> import rlhub
+            >>> rlhub.load_dataset("pendulum-mixed").keys[:4]
+            ['observation', 'action', 'next.observation', 'next.reward']
+        """
+        return [dotted(key) for key in all_keys(self._view)]
+
+    @cached_property
+    def observation_space(self) -> gymnasium.Space[Any]:
+        """The Gymnasium space of one observation: the declared one, or else one that was taken from the data.
+
+        A Box has the dtype of the stored values, and is unbounded where no bounds were declared. Text and bytes
+        get the base class `gymnasium.Space`, since a store keeps neither their alphabet nor a length limit.
+
+        Example:
+            >>> import rlhub
+            >>> rlhub.load_dataset("pendulum-mixed").observation_space.shape
+            (3,)
+        """
+        return spaces.to_gymnasium(self._view.about["observation_space"])
+
+    @cached_property
+    def action_space(self) -> gymnasium.Space[Any] | None:
+        """The Gymnasium space of one action, found as `observation_space` is. It is None without actions.
+
+        Example:
+            >>> import rlhub
+            >>> rlhub.load_dataset("pendulum-mixed").action_space
+            Box(-2.0, 2.0, (1,), float32)
+        """
+        space = self._view.about["action_space"]
+        return None if space is None else spaces.to_gymnasium(space)
+
+    @property
     def num_episodes(self) -> int:
         return len(self._view.lengths)
 
@@ -87,11 +142,11 @@ class Dataset:
         return self._view.store.path
 
     @property
-    def manifest(self) -> Manifest:
+    def manifest(self) -> dict[str, Any]:
         """A copy of `rlhub.json`. A view's has the description of its stores, and lists no files."""
         view = self._view
         counts = {"steps": len(self), "episodes": self.num_episodes, "digest": view.digest}
-        return copy.deepcopy(view.store.manifest if view.store else view.about | counts)
+        return copy.deepcopy(dict(view.store.manifest) if view.store else {**view.about, **counts})
 
     @property
     def digest(self) -> str:

@@ -12,13 +12,13 @@ from rlhub.core.trees import Array, Key, nest
 from rlhub.dataset.gather import Steps, row_bytes, scan
 from rlhub.dataset.view import RETURN, View
 from rlhub.store.build import build_store
-from rlhub.store.manifest import Manifest
+from rlhub.store.manifest import Manifest, Provenance
 from rlhub.store.reader import BlobLeaf
 
 _BLOCK_BYTES = 16 << 20
 
 
-def write_view(folder: Path, view: View, provenance: dict[str, Any]) -> Manifest:
+def write_view(folder: Path, view: View, provenance: Provenance) -> Manifest:
     """Write a view's episodes, with all that is known about them, into an empty folder."""
     leaves = [leaf for column in view.columns.values() for leaf in column.leaves]
     is_compressed = any(isinstance(leaf, BlobLeaf) and not leaf.dtype.hasobject for leaf in leaves)

@@ -1,27 +1,32 @@
 """A view in words, for the terminal, the notebook, the report and the Hub's card."""
 
-from typing import Any
-
 import numpy as np
 
 from rlhub.core import spaces
 from rlhub.core.episode import FINAL_INFO, TERMINATED, TRUNCATED
 from rlhub.core.trees import Array, dotted
-from rlhub.core.wording import format_bytes
+from rlhub.core.wording import counted, format_bytes
 from rlhub.dataset.gather import Steps
 from rlhub.dataset.view import RETURN, View
+from rlhub.store.manifest import EnvironmentEntry, Provenance
 
 
-def origin_of(view: View) -> dict[str, Any]:
+def origin_of(view: View) -> Provenance:
     """The provenance of the data itself, behind any saved views of it."""
-    provenance: dict[str, Any] = view.about["provenance"]
+    provenance = view.about["provenance"]
     while "view_of" in provenance:
         provenance = provenance["view_of"]
     return provenance
 
 
+def known_name(view: View) -> str | None:
+    """The name of the view's source, or else of its store's folder."""
+    return origin_of(view).get("name") or (view.store.path.name if view.store else None)
+
+
 def name_of(view: View) -> str:
-    return str(origin_of(view).get("name") or (view.store.path.name if view.store else "Dataset"))
+    """A name to show, also for a view that has none."""
+    return str(known_name(view) or "Dataset")
 
 
 def returns_of(view: View) -> Array | None:
@@ -33,11 +38,15 @@ def ends_terminated(view: View) -> Array:
     return Steps(view, np.arange(len(view.lengths)), view.lengths - 1).terminated
 
 
-def environment_line(environment: dict[str, Any] | None) -> str | None:
+def environment_line(environment: EnvironmentEntry | None) -> str | None:
     if environment is None:
         return None
     original = environment["stand_in_for"]
     return f"{environment['id']} ({environment['library']})" + (f", a stand-in for {original}" if original else "")
+
+
+def size_line(steps: int, episodes: int) -> str:
+    return f"{counted(steps, 'step')} in {counted(episodes, 'episode')}"
 
 
 def endings_line(terminated: int, episodes: int, unknown: int) -> str:
@@ -53,7 +62,7 @@ def returns_line(mean: float, low: float, high: float) -> str:
 def overview(view: View) -> dict[str, str]:
     about, returns, episodes = view.about, returns_of(view), len(view.lengths)
     lines = {
-        "size": f"{view.size:,} steps in {episodes:,} episodes",
+        "size": size_line(view.size, episodes),
         "on disk": view.store and format_bytes(view.store.size),
         "observation": spaces.summary(about["observation_space"]),
         "action": spaces.summary(about["action_space"]),

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from rlhub.core.images import is_image
 from rlhub.core.trees import Array, Key, KeyLike, Leaves, covers, dotted, starts_of
 from rlhub.dataset.columns import Column, Columns, Layout, selected
 from rlhub.errors import UsageError, did_you_mean
-from rlhub.store.manifest import Manifest, digest_of
+from rlhub.store.manifest import About, digest_of
 from rlhub.store.reader import Leaf, Store
 
 RETURN: Key = ("return",)
@@ -32,7 +32,7 @@ class View:
     columns: Columns
     """A row a step. Observations have one more after each episode."""
     episode_columns: Columns
-    about: Manifest
+    about: About
     """The manifest's description of the data: spaces, environment, licence, provenance and notes."""
     digest: str
     store: Store | None = None
@@ -98,17 +98,17 @@ class View:
     def with_keys(self, names: Iterable[KeyLike]) -> "View":
         kept = {*match_keys(names, self.columns), REWARD, TERMINATED, TRUNCATED}
         columns = {key: column for key, column in self.columns.items() if key in kept}
-        if not any(key[:1] == OBSERVATION for key in columns):
+        observation_space = spaces.only(self.about["observation_space"], OBSERVATION, kept)
+        if observation_space is None:
             raise UsageError("keys must keep at least one observation field.")
         episode_columns = {
             key: column
             for key, column in self.episode_columns.items()
             if key[:1] != FINAL_INFO or INFO + key[1:] in kept
         }
-        about = self.about | {
-            f"{group[0]}_space": spaces.only(self.about[f"{group[0]}_space"], group, kept)
-            for group in (OBSERVATION, ACTION)
-        }
+        about = self.about.copy()
+        about["observation_space"] = observation_space
+        about["action_space"] = spaces.only(about["action_space"], ACTION, kept)
         change = ["keys", sorted(columns)]
         return self._changed(change, columns=columns, episode_columns=episode_columns, about=about)
 
@@ -163,7 +163,7 @@ def whole_store(store: Store) -> View:
         final_known=final_known,
         columns=columns,
         episode_columns=episode_columns,
-        about=about,
+        about=cast(About, about),
         digest=store.manifest["digest"],
         store=store,
     )

@@ -27,7 +27,7 @@ from rlhub.loading.options import LIMITS
 from rlhub.loading.request import Request
 from rlhub.store.build import build_store
 from rlhub.store.disk import check_free_space
-from rlhub.store.manifest import Manifest
+from rlhub.store.manifest import Manifest, Provenance
 
 _FRESH_STARTS = 3
 
@@ -115,14 +115,15 @@ def _convert(folder: Path, request: Request, source: Source) -> Manifest:
     conversion.scratch = folder
     stamp = request.stamp()
 
-    def provenance(read_to_the_end: bool) -> dict[str, Any]:
+    def provenance(read_to_the_end: bool) -> Provenance:
         if read_to_the_end:
             source.finish()
         if request.stamp() != stamp:
             raise FormatError(f"{request.name} changed while it was read. Load it again once it is complete.")
+        registered: Provenance = {"family": spec.family, "revision": spec.revision} if spec else {}
         return {
             "name": request.name,
-            **({"family": spec.family, "revision": spec.revision} if spec else {}),
+            **registered,
             "source": source.provenance() if request.origins or request.path else None,
             "stamp": stamp,
             "converter": {"name": converter.name, "version": converter.version},

@@ -19,10 +19,12 @@ from rlhub.dataset.dataset import Dataset, open_store
 from rlhub.errors import FormatError, UsageError, did_you_mean
 from rlhub.loading.options import checked_options
 from rlhub.store.build import build_store
+from rlhub.store.manifest import Provenance
 from rlhub.store.staging import new_store
 
 _FIELDS = [field.name for field in fields(Episode) if field.name != "name"]
-_FACTS = ("id", "seed")
+_METADATA = ("id", "seed")
+"""Fields of Minari's episodes that become episode metadata."""
 
 
 def from_episodes(
@@ -59,15 +61,22 @@ def _as_episode(given: Any) -> Episode:
     if isinstance(given, Episode):
         return given
     if not isinstance(given, Mapping):
-        given = {name: getattr(given, name) for name in (*_FIELDS, *_FACTS) if hasattr(given, name)}
-    for name in given.keys() - {*_FIELDS, *_FACTS}:
+        given = {name: getattr(given, name) for name in (*_FIELDS, *_METADATA) if hasattr(given, name)}
+    for name in given.keys() - {*_FIELDS, *_METADATA, "metadata"}:
         raise UsageError(
-            f"An episode has the unknown field {name!r}.{did_you_mean(str(name), _FIELDS)} "
-            "Put other values under infos (a row a step) or facts (one value an episode)."
+            f"An episode has the unknown field {name!r}.{did_you_mean(str(name), [*_FIELDS, 'metadata'])} "
+            "Put other values under infos (a row a step) or metadata (one value an episode)."
         )
     present = {name: value for name, value in given.items() if value is not None}
-    facts = {name: present.pop(name) for name in _FACTS if name in present} | dict(present.pop("facts", {}))
-    return Episode(observations=present.pop("observations", None), facts=facts, **present)
+    if "metadata" in present and "facts" in present:
+        raise UsageError("An episode has both metadata and facts, which are two names for one field. Give only one.")
+    metadata = {name: present.pop(name) for name in _METADATA if name in present}
+    stated = present.pop("metadata" if "metadata" in present else "facts", {})
+    try:
+        metadata.update(stated)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"An episode's metadata is a dict, such as {{'seed': 7}}, not {stated!r:.60}.") from error
+    return Episode(observations=present.pop("observations", None), metadata=metadata, **present)
 
 
 def from_arrays(
@@ -152,7 +161,7 @@ def _write(
     overwrite: bool,
 ) -> Dataset:
     target = Path(path).expanduser().resolve()
-    provenance = {"made_by": maker, "options": conversion.options, "verified": True}
+    provenance: Provenance = {"made_by": maker, "options": conversion.options, "verified": True}
     with new_store(target, overwrite=overwrite) as folder:
         build_store(folder, episodes, conversion, label="The data", provenance=lambda _: provenance)
     return open_store(target)

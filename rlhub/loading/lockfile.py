@@ -9,7 +9,7 @@ from typing import Any
 from rlhub.core.spec import Origin
 from rlhub.errors import LockError
 from rlhub.fetch.addresses import shown
-from rlhub.store.manifest import Manifest, digest_of, write_json
+from rlhub.store.manifest import ConverterEntry, Manifest, digest_of, write_json
 from rlhub.store.staging import new_file
 
 FORMAT_VERSION = 1
@@ -24,7 +24,7 @@ class Pin:
     url: str | None
     commit: str | None
     files: list[dict[str, Any]]
-    converter: dict[str, Any]
+    converter: ConverterEntry
     steps: int
     episodes: int
     digest: str
@@ -36,12 +36,15 @@ class Pin:
         source = provenance["source"] or {}
         return Pin(
             id=id,
-            **{name: provenance[name] for name in ("options", "converter")},
+            options=provenance["options"],
+            converter=provenance["converter"],
             revision=provenance.get("revision"),
             url=source.get("url"),
             commit=source.get("commit"),
             files=source.get("files", []),
-            **{name: manifest[name] for name in ("steps", "episodes", "digest")},
+            steps=manifest["steps"],
+            episodes=manifest["episodes"],
+            digest=manifest["digest"],
         )
 
     @property
@@ -72,7 +75,7 @@ class Pin:
         )
 
 
-def _named(converter: dict[str, Any]) -> str:
+def _named(converter: ConverterEntry) -> str:
     return f"{converter.get('name')} version {converter.get('version')}"
 
 

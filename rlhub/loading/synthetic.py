@@ -15,6 +15,7 @@ from rlhub.dataset.dataset import Dataset, open_store
 from rlhub.errors import UsageError, check_count
 from rlhub.loading import registry
 from rlhub.store.build import build_store
+from rlhub.store.manifest import Provenance
 from rlhub.store.staging import new_store
 
 
@@ -52,7 +53,7 @@ def _episodes(spec: DatasetSpec, count: int, length: int | None, seed: int) -> I
             rewards=random.random(steps, np.float32),
             terminations=is_last & (number % 2 == 0),
             truncations=is_last & (number % 2 == 1),
-            facts={name: int(random.integers(200)) for name in spec.episode_facts},
+            metadata={name: int(random.integers(200)) for name in spec.episode_facts},
         )
 
 
@@ -83,13 +84,13 @@ def fake_dataset(
         None if length is None else check_count("length", length),
         check_count("seed", seed, least=0),
     )
-    facts = {
+    synthetic = {
         "description": f"Synthetic: random values in the schema of {spec.id}.",
         "licence": "none needed",
         "citation": None,
     }
-    conversion = Conversion(about=Description.from_json(spec.as_json() | facts))
-    provenance = {
+    conversion = Conversion(about=Description.from_json(spec.as_json() | synthetic))
+    provenance: Provenance = {
         "name": f"{spec.id} (synthetic)",
         "made_by": "rlhub_fake",
         "synthetic": True,

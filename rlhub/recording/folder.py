@@ -21,7 +21,7 @@ from rlhub.recording.journal import Journal, episode_record, heading_record
 from rlhub.store import staging
 from rlhub.store.build import build_store
 from rlhub.store.disk import writing_to
-from rlhub.store.manifest import JOURNAL, MANIFEST, digest_of
+from rlhub.store.manifest import JOURNAL, MANIFEST, Provenance, digest_of
 from rlhub.store.reader import Store
 
 _LOCK = "recording.lock"
@@ -163,7 +163,8 @@ class Recording:
                 staging.publish(staged, self.path, replace=True)
 
     def _build(self, staged: Path) -> None:
-        conversion, provenance = self.conversion, {"made_by": "record", "verified": True}
+        conversion = self.conversion
+        provenance: Provenance = {"made_by": "record", "verified": True}
         blocks = recorded_blocks(self.path, conversion)
         build_store(
             staged, blocks, conversion, label=self.path.name, provenance=lambda _: provenance, expected_steps=self.steps

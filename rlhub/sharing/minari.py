@@ -15,7 +15,7 @@ from rlhub.core.trees import Array, Key, Leaves, starts_of
 from rlhub.dataset.saving import blocks_of
 from rlhub.dataset.view import View
 from rlhub.sharing.lossy import Hdf5Names, for_hdf5, require_actions_and_rewards, with_next_observations
-from rlhub.store.manifest import write_json
+from rlhub.store.manifest import EnvironmentEntry, write_json
 
 _GROUPS = {
     OBSERVATION: "observations",
@@ -34,10 +34,11 @@ def is_minari(path: Path) -> bool:
 class _Writer:
     def __init__(self, view: View, losses: list[str]) -> None:
         self._view, self._names = view, Hdf5Names(losses)
+        self._spaces = {OBSERVATION: view.about["observation_space"], ACTION: view.about["action_space"]}
         self._texts: dict[Key, set[str]] = {}
 
     def _path(self, key: Key) -> str:
-        space, parts = self._view.about.get(f"{key[0]}_space"), []
+        space, parts = self._spaces.get(key[:1]), []
         for name in key[1:]:
             parts.append(f"_index_{name}" if space and space["type"] == "Tuple" else name)
             space = spaces.member(space, name)
@@ -90,7 +91,7 @@ def _episode_rows(block: Block, number: int, start: int) -> Leaves:
     return leaves | {TRUNCATED: truncated}
 
 
-def _environment_spec(environment: dict[str, Any] | None, losses: list[str]) -> str | None:
+def _environment_spec(environment: EnvironmentEntry | None, losses: list[str]) -> str | None:
     import gymnasium
 
     if environment is None:
@@ -142,7 +143,8 @@ def write_minari(view: View, folder: Path, name: str) -> list[str]:
         "total_episodes": episodes,
         "total_steps": view.size,
         "dataset_size": round(data.stat().st_size / 1e6, 1),
-        **{f"{key[0]}_space": json.dumps(writer.space(about[f"{key[0]}_space"], key)) for key in (OBSERVATION, ACTION)},
+        "observation_space": json.dumps(writer.space(about["observation_space"], OBSERVATION)),
+        "action_space": about["action_space"] and json.dumps(writer.space(about["action_space"], ACTION)),
         "env_spec": _environment_spec(about["environment"], losses),
         "ref_min_score": scores[0],
         "ref_max_score": scores[1],

@@ -39,6 +39,7 @@ def push(
     repo: str,
     *,
     private: bool = False,
+    license: str | None = None,
     licence: str | None = None,
     yes: bool = False,
     overwrite: bool = False,
@@ -54,6 +55,9 @@ def push(
         overwrite: Upload to a repository that holds something other than an rlhub dataset. Its card is replaced.
     """
     view, repo = view_of(dataset, "push"), checked_repo(repo)
+    if license and licence and license != licence:
+        raise UsageError(f"license={license!r} and licence={licence!r} are two spellings of one option. Give only one.")
+    licence = licence or license
     own = view.about["licence"]
     if licence and own and licence != own and not own.startswith(("unknown", "none needed")):
         raise UsageError(f"The data has the licence {own}, which is not yours to change. Leave licence= out.")

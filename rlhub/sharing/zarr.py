@@ -116,7 +116,7 @@ def write_exchange(view: View, folder: Path) -> list[str]:
                 arrays[key].append(values)
             bar.update(int(rows["episodes", "length"].sum()))
     kept = (*(item.name for item in fields(Description)), "provenance", "notes", "skipped_episodes")
-    about = {name: view.about.get(name) for name in kept}
+    about: dict[str, Any] = {name: view.about.get(name) for name in kept}
     group.attrs["rlhub"] = {
         "version": EXCHANGE_VERSION,
         "steps": view.size,

@@ -15,7 +15,7 @@ from rlhub.core.spaces import leaf_spaces
 from rlhub.core.trees import Leaves, cast_exactly, dotted
 from rlhub.errors import FormatError
 from rlhub.store.image_encoding import with_frames_prepared
-from rlhub.store.manifest import Manifest
+from rlhub.store.manifest import Manifest, Provenance
 from rlhub.store.writer import StoreWriter
 
 
@@ -25,7 +25,7 @@ def build_store(
     conversion: Conversion,
     *,
     label: str,
-    provenance: Callable[[bool], dict[str, Any]],
+    provenance: Callable[[bool], Provenance],
     expected_steps: int | None = None,
 ) -> Manifest:
     """Write a store into an empty folder.

@@ -8,6 +8,7 @@ import numpy as np
 
 from rlhub.core.trees import Array, Key, cast_exactly
 from rlhub.store.file_writer import HashedFile, Output
+from rlhub.store.manifest import ArrayLayout, FileEntry
 from rlhub.store.packing import Packed
 
 
@@ -19,7 +20,7 @@ def encoding_of(values: Array) -> str:
     return "bytes" if values.size and isinstance(values.flat[0], bytes) else "text"
 
 
-def decoded_layout(values: Array) -> dict[str, Any] | None:
+def decoded_layout(values: Array) -> ArrayLayout | None:
     """The dtype and shape that compressed frames stand for."""
     first = values.flat[0] if values.dtype.hasobject and values.size else None
     return first.decoded if isinstance(first, Packed) else None
@@ -73,7 +74,7 @@ class ArrayFile:
     def seal(self) -> None:
         self._file.seal()
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self) -> dict[str, FileEntry]:
         """Wait for a sealed file, and return its entries for the manifest."""
         if not self.size:
             self.discard()  # tensordict expects no file for an array without elements.

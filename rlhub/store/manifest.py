@@ -5,13 +5,14 @@ import json
 import math
 import os
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
 from rlhub.core import spaces
 from rlhub.core.limits import check_expansion
 from rlhub.core.source import check_name
+from rlhub.core.spaces import Space
 from rlhub.core.spec import Description
 from rlhub.errors import FormatError, StoreError
 from rlhub.store.tables import row_counts
@@ -22,7 +23,94 @@ JOURNAL = "recording.journal"
 ENCODINGS = ("raw", "text", "bytes", "image", "xor-zstd")
 REBUILD = "Build it again with refresh=True (`rlhub download --refresh`), or restore it from a copy."
 
-Manifest: TypeAlias = dict[str, Any]
+
+class EnvironmentEntry(TypedDict):
+    """An `Environment` as JSON."""
+
+    id: str
+    library: str
+    kwargs: dict[str, Any]
+    max_episode_steps: int | None
+    splits: dict[str, dict[str, Any]]
+    wrappers: list[str]
+    stand_in_for: str | None
+
+
+class ConverterEntry(TypedDict):
+    name: str
+    version: int
+
+
+class Provenance(TypedDict, total=False):
+    """Where the data came from. A converted source has the keys up to `verified`, and other data has `made_by`."""
+
+    name: str
+    family: str
+    revision: str
+    source: dict[str, Any] | None
+    """What `Source.provenance` gives, which differs between kinds of source."""
+    stamp: Any
+    """Changes when a local source does."""
+    converter: ConverterEntry
+    options: dict[str, Any]
+    verified: bool
+    """Whether the source was read to its end."""
+    made_by: str
+    synthetic: bool
+    seed: int
+    view: str
+    """The digest of the view that was saved."""
+    view_of: "Provenance"
+    concatenation_of: list["Provenance"]
+
+
+class ArrayLayout(TypedDict):
+    dtype: str
+    shape: list[int]
+
+
+class LeafEntry(ArrayLayout):
+    """One stored array."""
+
+    key: list[str]
+    file: str
+    encoding: str
+    decoded: NotRequired[ArrayLayout]
+    """The layout of one frame, where frames are compressed."""
+
+
+class FileEntry(TypedDict):
+    size: int
+    sha256: str
+
+
+class About(TypedDict):
+    """The part of a manifest that describes the data, and so also holds for a view of it."""
+
+    description: str | None
+    licence: str | None
+    citation: str | None
+    environment: EnvironmentEntry | None
+    reference_scores: Any
+    """Two returns, or None. The pair is a tuple as it is written, and a list as it is read."""
+    observation_space: Space
+    action_space: Space | None
+    provenance: Provenance
+    notes: list[str]
+    skipped_episodes: list[str]
+
+
+class Manifest(About):
+    """All of `rlhub.json`. docs/store-format.md describes each key."""
+
+    format_version: int
+    steps: int
+    episodes: int
+    leaves: list[LeafEntry]
+    files: dict[str, FileEntry]
+    digest: str
+    checksum: str
+
 
 _KINDS: dict[str, Any] = {
     **dict.fromkeys(("steps", "episodes"), int),
@@ -40,17 +128,18 @@ def digest_of(value: Any) -> str:
 
 
 def content_digest(manifest: Manifest) -> str:
-    """Covers every stored value and its name, and nothing about where it came from."""
-    described = [{**leaf, "file": manifest["files"].get(leaf["file"], {}).get("sha256")} for leaf in manifest["leaves"]]
-    return digest_of(sorted(described, key=lambda leaf: leaf["key"]))
+    """The digest of every stored value and its name, and of nothing about where it came from."""
+    digests = {name: file["sha256"] for name, file in manifest["files"].items()}
+    leaves = sorted(manifest["leaves"], key=lambda leaf: leaf["key"])
+    return digest_of([{**leaf, "file": digests.get(leaf["file"])} for leaf in leaves])
 
 
 def checksum(manifest: Manifest) -> str:
-    """Covers the rest of the manifest, such as the spaces, for `verify`."""
+    """The digest of the whole manifest, with the spaces and the provenance, which `verify` checks."""
     return digest_of({name: value for name, value in manifest.items() if name != "checksum"})
 
 
-def write_json(path: Path, value: Any) -> dict[str, Any]:
+def write_json(path: Path, value: Any) -> FileEntry:
     """Write and flush a JSON file, and return its size and digest."""
     data = json.dumps(value, indent=1).encode() + b"\n"
     with path.open("wb") as file:
@@ -61,7 +150,7 @@ def write_json(path: Path, value: Any) -> dict[str, Any]:
 
 
 def is_store(path: Path) -> bool:
-    """A store that a recording is adding to is not yet all of its folder's data."""
+    """Whether a folder is a finished store. One with a journal is not: a recording has more episodes for it."""
     return (path / MANIFEST).is_file() and not (path / JOURNAL).exists()
 
 
@@ -83,12 +172,13 @@ def read_manifest(folder: Path) -> Manifest:
 
 def _check(manifest: Manifest, folder: Path) -> None:
     rows = row_counts(manifest["steps"], manifest["episodes"])
+    values = dict(manifest)
     for name, kind in _KINDS.items():
-        if not isinstance(manifest[name], kind):
-            raise ValueError(f"{name} is {manifest[name]!r:.40}")
+        if not isinstance(values[name], kind):
+            raise ValueError(f"{name} is {values[name]!r:.40}")
     Description.from_json(manifest)
-    for name in ("observation_space", "action_space"):
-        spaces.summary(manifest[name])
+    for space in (manifest["observation_space"], manifest["action_space"]):
+        spaces.summary(space)  # It fails on a malformed space.
     for name, file in manifest["files"].items():
         if not (check_name(name) and isinstance(file["size"], int) and isinstance(file["sha256"], str)):
             raise ValueError(f"{name!r} has no size or digest")
@@ -99,7 +189,7 @@ def _check(manifest: Manifest, folder: Path) -> None:
                 "rlhub does not know. Upgrade rlhub."
             )
         dtype, shape = np.dtype(leaf["dtype"]), leaf["shape"]
-        size = manifest["files"].get(leaf["file"], {"size": 0})["size"]
+        size = manifest["files"][leaf["file"]]["size"] if leaf["file"] in manifest["files"] else 0
         fits = size == math.prod(shape) * dtype.itemsize and shape[0] == rows.get(leaf["key"][0], shape[0])
         if "decoded" in leaf:
             frame_bytes = math.prod(leaf["decoded"]["shape"]) * np.dtype(leaf["decoded"]["dtype"]).itemsize

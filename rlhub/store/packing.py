@@ -12,6 +12,7 @@ import numpy as np
 from rlhub.core.threads import in_runs
 from rlhub.core.trees import Array
 from rlhub.errors import StoreError
+from rlhub.store.manifest import ArrayLayout
 
 KEY_FRAME_EVERY = 32
 
@@ -20,17 +21,17 @@ class Packed(bytes):
     """One compressed frame on its way to the writer."""
 
     encoding: str
-    decoded: dict[str, Any]
+    decoded: ArrayLayout
     rows_after_key: int = 0
 
 
-def _packed(data: bytes, encoding: str, decoded: dict[str, Any], rows_after_key: int = 0) -> Packed:
+def _packed(data: bytes, encoding: str, decoded: ArrayLayout, rows_after_key: int = 0) -> Packed:
     entry = Packed(data)
     entry.encoding, entry.decoded, entry.rows_after_key = encoding, decoded, rows_after_key
     return entry
 
 
-def _layout(frames: Array) -> dict[str, Any]:
+def _layout(frames: Array) -> ArrayLayout:
     return {"dtype": frames.dtype.name, "shape": list(frames.shape[1:])}
 
 

@@ -14,7 +14,7 @@ from rlhub.core.progress import progress_bar
 from rlhub.core.source import file_chunks
 from rlhub.core.trees import Array, Key, aligned_bytes, starts_of
 from rlhub.errors import StoreError
-from rlhub.store.manifest import MANIFEST, REBUILD, checksum, read_manifest
+from rlhub.store.manifest import MANIFEST, REBUILD, FileEntry, LeafEntry, checksum, read_manifest
 from rlhub.store.packing import unpack_frames
 
 WIDE_ROW_BYTES = 2048
@@ -57,10 +57,10 @@ class StoredLeaf(Leaf):
 class BlobLeaf(StoredLeaf):
     """A field whose values are entries in a blob: text, bytes or compressed frames."""
 
-    def __init__(self, store: "Store", key: Key, array: Array, described: dict[str, Any]) -> None:
+    def __init__(self, store: "Store", key: Key, array: Array, described: LeafEntry) -> None:
         super().__init__(store, key, array)
         self.encoding: str = described["encoding"]
-        self._decoded = described.get("decoded", {"dtype": object, "shape": array.shape[1:]})
+        self._decoded = described.get("decoded", {"dtype": "object", "shape": list(array.shape[1:])})
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -106,7 +106,7 @@ class Store:
         self.leaves = {tuple(entry["key"]): self._open(entry) for entry in self.manifest["leaves"]}
         self._check_episodes()
 
-    def _open(self, entry: dict[str, Any]) -> StoredLeaf:
+    def _open(self, entry: LeafEntry) -> StoredLeaf:
         key, shape = tuple(entry["key"]), entry["shape"]
         dtype = np.dtype("<" + np.dtype(entry["dtype"]).str[1:])
         if math.prod(shape):
@@ -144,7 +144,7 @@ class Store:
         return Store, (self.path, self.manifest["digest"])
 
 
-def _size_problems(folder: Path, files: dict[str, Any]) -> list[str]:
+def _size_problems(folder: Path, files: dict[str, FileEntry]) -> list[str]:
     problems = []
     for name, expected in files.items():
         try:

@@ -10,9 +10,19 @@ from rlhub.core.episode import ACTION, FINAL_INFO, INFO, OBSERVATION, Block
 from rlhub.core.format import Conversion
 from rlhub.core.trees import Array, Key, Leaves, cast_exactly, dotted, nest
 from rlhub.errors import FormatError
-from rlhub.store.column_writers import ArrayFile, Column, decoded_layout, encoding_of
+from rlhub.store.column_writers import Column, decoded_layout, encoding_of
 from rlhub.store.file_writer import Output
-from rlhub.store.manifest import FORMAT_VERSION, MANIFEST, Manifest, checksum, content_digest, write_json
+from rlhub.store.manifest import (
+    FORMAT_VERSION,
+    MANIFEST,
+    FileEntry,
+    LeafEntry,
+    Manifest,
+    Provenance,
+    checksum,
+    content_digest,
+    write_json,
+)
 from rlhub.store.names import Paths
 from rlhub.store.schema import fitted_space
 from rlhub.store.tables import row_counts, table_rows
@@ -109,36 +119,53 @@ class StoreWriter:
         if not any(note.startswith(f"Skipped {dotted(key[1:])}:") for note in self.conversion.notes):
             self.conversion.warn(f"Skipped {dotted(key[1:])}: it {problem}.")
 
-    def finish(self, provenance: dict[str, Any]) -> Manifest:
+    def finish(self, provenance: Provenance) -> Manifest:
         """Flush every file, then write tensordict's metadata and, last, the manifest."""
-        spaces = {
-            f"{field[0]}_space": fitted_space(field, self._fields(table), self._action_ranges, self.conversion)
+        observation_space, action_space = (
+            fitted_space(field, self._fields(table), self._action_ranges, self.conversion)
             for table, field in (("observations", OBSERVATION), ("steps", ACTION))
-        }
+        )
+        assert observation_space is not None  # Every block has observations.
         arrays = {file.path: file for column in self._columns.values() for file in column.files}
         for file in sorted(arrays.values(), key=lambda file: file.size):
             file.seal()
-        files: dict[str, Any] = {}
+        files: dict[str, FileEntry] = {}
         leaves = []
         for column in self._columns.values():
             for file in column.files:
                 files |= file.finish()
-                leaf = {"key": list(file.key), "file": file.name, "encoding": "raw"} | _layout(file)
+                leaf = LeafEntry(
+                    key=list(file.key),
+                    file=file.name,
+                    encoding="raw",
+                    dtype=file.dtype.name,
+                    shape=[file.rows, *file.row_shape],
+                )
                 if file is column.values:
-                    leaf |= {"encoding": column.encoding} | ({"decoded": column.decoded} if column.decoded else {})
+                    leaf["encoding"] = column.encoding
+                    if column.decoded:
+                        leaf["decoded"] = column.decoded
                 leaves.append(leaf)
         self._write_metadata(nest(arrays), (), files)
-        manifest = {
+        about = self.conversion.about.as_json()
+        manifest: Manifest = {
             "format_version": FORMAT_VERSION,
             "steps": self.steps,
             "episodes": self.episodes,
-            **self.conversion.about.as_json(),
-            **spaces,
+            "description": about["description"],
+            "licence": about["licence"],
+            "citation": about["citation"],
+            "environment": about["environment"],
+            "reference_scores": about["reference_scores"],
+            "observation_space": observation_space,
+            "action_space": action_space,
             "provenance": provenance,
             "notes": self.conversion.notes,
             "skipped_episodes": self.conversion.skipped,
             "leaves": leaves,
             "files": files,
+            "digest": "",
+            "checksum": "",
         }
         manifest["digest"] = content_digest(manifest)
         manifest["checksum"] = checksum(manifest)
@@ -148,7 +175,7 @@ class StoreWriter:
     def _fields(self, table: str) -> dict[Key, Column]:
         return {key[1:]: column for key, column in self._columns.items() if key[0] == table}
 
-    def _write_metadata(self, group: dict[str, Any], path: Key, files: dict[str, Any]) -> None:
+    def _write_metadata(self, group: dict[str, Any], path: Key, files: dict[str, FileEntry]) -> None:
         """One `meta.json` for each folder, as `TensorDict.load_memmap` reads them."""
         rows = row_counts(self.steps, self.episodes)
         metadata: dict[str, Any] = {}
@@ -157,8 +184,8 @@ class StoreWriter:
                 metadata[name] = {"type": "TensorDict"}
                 self._write_metadata(child, (*path, name), files)
             else:
-                dtype = f"torch.{child.dtype.name}"
-                metadata[name] = {**_layout(child), "dtype": dtype, "device": "cpu", "is_nested": False}
+                dtype, shape = f"torch.{child.dtype.name}", [child.rows, *child.row_shape]
+                metadata[name] = {"dtype": dtype, "shape": shape, "device": "cpu", "is_nested": False}
         metadata["shape"] = [rows[path[0]]] if path and path[0] in rows else []
         metadata |= {"device": "cpu", "_type": "<class 'tensordict._td.TensorDict'>"}
         name = "/".join((*path, "meta.json"))
@@ -171,10 +198,6 @@ class StoreWriter:
                 with suppress(OSError):  # A full disk fails again here, and would hide the first error.
                     file.close()
         self._output.close()
-
-
-def _layout(file: ArrayFile) -> dict[str, Any]:
-    return {"dtype": file.dtype.name, "shape": [file.rows, *file.row_shape]}
 
 
 def _mismatch(key: Key, column: Column | None, values: Array | None) -> str | None:

@@ -44,7 +44,7 @@ def test_the_card_has_the_facts_and_keeps_text_as_text(signed_in, tmp_path):
     from huggingface_hub import DatasetCard
 
     episode = numbered_episodes(3)[0] | {"infos": {"<img src=x>|[a](b)": np.zeros(3)}}
-    rlhub.push(rlhub.from_episodes([episode], tmp_path / "odd"), "lab/odd", licence="mit")
+    rlhub.push(rlhub.from_episodes([episode], tmp_path / "odd"), "lab/odd", license="mit")
     card = DatasetCard(signed_in.repositories["lab/odd"]["main"][1]["README.md"].decode())
     assert card.data.license == "mit"
     assert "3 steps in 1 episodes" in card.text
@@ -102,3 +102,8 @@ def test_a_refused_token_says_how_to_sign_in(data, signed_in, monkeypatch):
     with pytest.raises(DownloadError, match="hf auth login") as raised:
         rlhub.push(data, "lab/cubes", licence="mit")
     assert "hf_wrong" not in str(raised.value)
+
+
+def test_two_spellings_of_the_licence_must_agree(data):
+    with pytest.raises(UsageError, match="two spellings"):
+        rlhub.push(data, "lab/cubes", licence="mit", license="cc0-1.0")
