@@ -111,8 +111,9 @@ def spec_of(dataset: Dataset, config: Config) -> ObsActionSpec:
     observations = [leaf for key in sorted(observed) if (leaf := _observation(dataset, key, observed[key], config))]
     if not observations:
         raise UsageError("The observations are all text or bytes, and networks need numbers or frames.")
-    space = about["action_space"]
-    if has_discrete_actions(dataset):
+    is_discrete, space = has_discrete_actions(dataset), about["action_space"]
+    assert space is not None  # has_discrete_actions refuses data without actions.
+    if is_discrete:
         actions = [category_of(ACTION, space)]
     else:
         actions = [_action(dataset, key, leaf) for key, leaf in sorted(spaces.leaf_spaces(space, ACTION).items())]
@@ -120,7 +121,10 @@ def spec_of(dataset: Dataset, config: Config) -> ObsActionSpec:
         observations=tuple(observations),
         actions=tuple(actions),
         frame_stack=config.frame_stack,
-        **{name: about[name] for name in ("observation_space", "action_space", "environment", "reference_scores")},
+        observation_space=about["observation_space"],
+        action_space=space,
+        environment=about["environment"],
+        reference_scores=about["reference_scores"],
     )
 
 

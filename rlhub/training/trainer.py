@@ -200,7 +200,7 @@ def _outcome(run: SeedRun, description: dict[str, Any], job: Job) -> Run | Rlhub
 
 def _description(plan: Plan, loop: Loop, seed: int) -> dict[str, Any]:
     job, dataset = plan.job, plan.job.dataset
-    names = [view_behind(own).about["provenance"].get("name") for own in job.datasets]
+    names = [view_behind(own).about["provenance"].get("name", "") for own in job.datasets]
     return {
         "algorithm": plan.name,
         "dataset": {
