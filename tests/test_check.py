@@ -81,7 +81,7 @@ def test_actions_outside_their_space(arrays, stored):
 def test_constant_columns(arrays, stored):
     arrays["observations"][:, 2] = 7
     finding = only(stored(arrays), "constant-column")
-    assert "observation never changes at position 2" in finding.message
+    assert "observation never changes in dimension 2" in finding.message
     with pytest.raises(UsageError, match="no repair"):
         finding.repair()
 

@@ -15,7 +15,7 @@ from rlhub.dataset.summary import ends_terminated
 from rlhub.dataset.view import View
 
 _JUMP = 4.0
-"""How many times the usual surprise makes a jump. For Gaussian noise that is more than six deviations."""
+"""A jump is this many times the usual surprise. For Gaussian noise that is over six standard deviations."""
 
 
 def _as_truncated(view: View, rows: Array) -> View:
@@ -37,10 +37,12 @@ def time_limits(view: View) -> Iterator[Finding]:
     piles_up = longest >= 10 and count >= max(2, len(view.lengths) / 100, 3 * just_short)
     if piles_up or (is_declared and count > just_short):
         rows = (view.starts + view.lengths - 1)[is_longest]
+        verb = "terminates" if count == 1 else "terminate"
         yield Finding(
             kind="time-limit-as-terminal",
             severity="error" if is_declared else "warning",
-            message=f"{count:,} of {counted(len(view.lengths), 'episode')} terminate at exactly {longest:,} steps, "
+            message=f"{count:,} of {counted(len(view.lengths), 'episode')} {verb} "
+            f"at exactly {counted(longest, 'step')}, "
             + ("the environment's time limit." if is_declared else "and none is longer. That looks like a time limit."),
             remedy=f"Values should bootstrap there. The repair, like time_limit={longest}, makes them truncations.",
             rows=rows,
@@ -54,8 +56,11 @@ def _states(steps: Steps, keys: list[Key], ahead: int | Array) -> Array:
 
 
 def _surprise(steps: Steps, keys: list[Key]) -> tuple[Array, Array, Array]:
-    """Each step's change against the mean of the changes before and after it, how far those two differ,
-    and where the step leads. Smooth motion surprises little, however fast it is."""
+    """Three tables with a row a step: the surprise, the disagreement and the next state.
+
+    The surprise is how far a step's change is from the mean of the changes before and after it, so smooth motion
+    has little, however fast it is. The disagreement is half the difference between those two changes.
+    """
     room = steps.last_step - steps.step + steps.view.final_known[steps.episode]
     before, here = _states(steps, keys, -np.minimum(steps.step, 1)), _states(steps, keys, 0)
     there, after = _states(steps, keys, np.minimum(room, 1)), _states(steps, keys, np.minimum(room, 2))
@@ -89,7 +94,7 @@ def _reset_rows(view: View, keys: list[Key]) -> Array:
     def is_reset(steps: Steps) -> Array:
         surprise, disagreement, there = _surprise(steps, keys)
         jumps = ((surprise > _JUMP * np.maximum(usual, disagreement)) & flows).sum(axis=1)
-        # An impact or a wrapped angle moves a few positions. A reset moves most, or lands where episodes start.
+        # An impact or a wrapped angle moves a few dimensions. A reset moves most, or lands where episodes start.
         lands_at_start = ((there >= low) & (there <= high)).all(axis=1)
         is_most = (jumps > flows.sum() / 2) & (lands_at_start | (len(view.lengths) < 10))
         return np.asarray(

@@ -56,11 +56,12 @@ class Finding:
 
 
 def abridged(numbers: Array, most: int = 8) -> str:
-    return ", ".join(map(str, numbers[:most].tolist())) + (f" and {len(numbers) - most:,} more" * (len(numbers) > most))
+    first = ", ".join(map(str, numbers[:most].tolist()))
+    return first if len(numbers) <= most else f"{first} and {len(numbers) - most:,} more"
 
 
 def without_steps(view: View, rows: Array) -> View:
-    """Episodes are cut around these steps, so every transition that stays is one that was there."""
+    """The view without these steps. Episodes are cut around them, so no new transition arises."""
     cuts = np.union1d(view.starts, np.concatenate([rows, rows + 1]))
     starts = cuts[cuts < view.size]
     lengths, kept = np.diff(starts, append=view.size), ~np.isin(starts, rows)
@@ -72,7 +73,7 @@ def without_episodes(view: View, episodes: Array) -> View:
 
 
 def cut_after(view: View, rows: Array) -> View:
-    """Episodes end at these steps, and what came next is unknown."""
+    """The view with an episode's end at each of these steps, whose next observation becomes unknown."""
     starts = np.union1d(view.starts, rows + 1)
     lengths = np.diff(starts, append=view.size)
     lasts = starts + lengths - 1

@@ -18,7 +18,7 @@ from rlhub.errors import UsageError
 
 
 def _behaviour_keys(view: View) -> list[Key]:
-    """Rewards are left out, so that a relabelled copy is still a copy."""
+    """The keys by which episodes are compared. Rewards are left out, so that a relabelled copy is still a copy."""
     keys = (*view.keys_under(OBSERVATION), *view.keys_under(ACTION))
     return sorted(key for key in keys if not view.columns[key].dtype.hasobject)
 
@@ -99,7 +99,7 @@ def shared_with(view: View, other: View) -> Iterator[Finding]:
 
 
 def tagged_for_two_splits(view: View) -> Iterator[Finding]:
-    """For sources, such as robomimic's, that tag episodes with their splits."""
+    """Episodes that are tagged both train and valid, in sources that have such tags, as robomimic's do."""
     tags = [view.episode_columns.get(("info", "mask", name)) for name in ("train", "valid")]
     if all(tags):
         both = np.all([tag.per_episode(np.arange(len(view.lengths))) for tag in tags if tag], axis=0)

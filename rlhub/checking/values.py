@@ -86,8 +86,8 @@ def actions_outside_space(view: View) -> Iterator[Finding]:
             )
 
 
-def _constant_positions(view: View, key: Key) -> Array:
-    """In frames, a border is no fault, so they count only if they are constant as a whole."""
+def _constant_dimensions(view: View, key: Key) -> Array:
+    """The dimensions of a field that never change. Frames count only as a whole, since a border is no fault."""
     first = table(Steps.at(view, np.zeros(1, np.int64)), key)
     same, is_settled = np.ones(first.shape[1], bool), np.all if key in view.frame_keys else np.any
     for steps in runs_of(view, [key]):
@@ -100,16 +100,18 @@ def _constant_positions(view: View, key: Key) -> Array:
 
 def constant_columns(view: View) -> Iterator[Finding]:
     for key in (key for group in (OBSERVATION, ACTION, REWARD) for key in numeric_keys(view, group)):
-        if view.size >= _FEWEST_STEPS and len(positions := _constant_positions(view, key)):
-            is_whole = len(positions) == np.prod(view.columns[key].row_shape)
-            part = "" if is_whole else f" at position{'s' * (len(positions) > 1)} {abridged(positions)}"
+        if view.size >= _FEWEST_STEPS and len(dimensions := _constant_dimensions(view, key)):
+            is_whole = len(dimensions) == np.prod(view.columns[key].row_shape)
+            noun = "dimension" if len(dimensions) == 1 else "dimensions"
+            part = "" if is_whole else f" in {noun} {abridged(dimensions)}"
             yield Finding(
                 kind="constant-column",
                 severity="warning",
                 message="reward is always 0." if key == REWARD else f"{dotted(key)} never changes{part}.",
                 remedy="Only imitation can learn from this. Supply rewards with relabel()."
                 if key == REWARD
-                else "Check that it was recorded. Leave a field out with keys=, and never divide by its deviation.",
+                else "Check that it was recorded. Leave a field out with keys=, and never divide by its standard "
+                "deviation.",
                 rows=np.empty(0, np.int64),
                 _view=view,
             )
@@ -122,7 +124,7 @@ def _is_blank(keys: list[Key], steps: Steps, ahead: int) -> Array:
 
 
 def _is_blank_after_start(keys: list[Key], steps: Steps, ahead: int) -> Array:
-    """Some tasks start at the origin, so a first observation counts only if the next is blank too."""
+    """Which rows are all zeros. Some tasks start at the origin, so a first row counts only if the next is too."""
     blank = _is_blank(keys, steps, ahead)
     if not ahead and (firsts := blank & (steps.step == 0)).any():
         blank[firsts] = _is_blank(keys, Steps.at(steps.view, steps.index[firsts]), 1)
@@ -134,7 +136,9 @@ def zero_rows(view: View) -> Iterator[Finding]:
     sample = [table(spread_over(view, vectors), key) for key in vectors]
     # Among whole numbers, such as the cells of a grid, or in one dimension, zero is an ordinary state.
     is_telling = sum(int((values != np.round(values)).any(axis=0).sum()) for values in sample) >= 2
-    for keys in (*([vectors] * is_telling), *([key] for key in view.frame_keys)):
+    groups = [vectors] if is_telling else []
+    groups += [[key] for key in view.frame_keys]
+    for keys in groups:
         rows, touched = rows_touching(view, keys, partial(_is_blank_after_start, keys))
         if 0 < len(rows) < view.size:  # With all rows, it is a constant column.
             yield Finding(

@@ -12,6 +12,7 @@ from rlhub.cli.output import json_option, print_facts, print_json, print_table
 from rlhub.core.progress import logger
 from rlhub.core.spec import DatasetSpec
 from rlhub.core.wording import format_bytes
+from rlhub.dataset.summary import size_line
 from rlhub.errors import StoreError, UnknownDatasetError
 from rlhub.loading import registry
 from rlhub.loading.load import cached, load
@@ -87,7 +88,7 @@ def info(dataset: str, request_for: Resolver, as_json: bool) -> None:
 
 
 def print_store(name: str, facts: dict[str, Any]) -> None:
-    click.echo(f"{name}: {facts['steps']:,} steps in {facts['episodes']:,} episodes", err=True)
+    click.echo(f"{name}: {size_line(facts['steps'], facts['episodes'])}", err=True)
     click.echo(facts["path"])
 
 

@@ -12,6 +12,7 @@ from rlhub.cli.datasets import expanded, print_store
 from rlhub.cli.facts import store_facts
 from rlhub.cli.options import Resolver, dataset_options
 from rlhub.cli.output import complain, json_option, print_json
+from rlhub.core.wording import counted
 from rlhub.errors import RlhubError, UsageError
 from rlhub.loading.load import load
 from rlhub.loading.lockfile import Pin, read_lock, write_lock
@@ -58,7 +59,7 @@ def _prepare_all(
 def _exit_if_any_failed(results: list[dict[str, Any]]) -> None:
     if failed := [result["id"] for result in results if "error" in result]:
         if len(results) > 1:
-            complain(f"{len(failed)} of {len(results)} datasets failed: {', '.join(failed)}.")
+            complain(f"{len(failed)} of {counted(len(results), 'dataset')} failed: {', '.join(failed)}.")
         raise SystemExit(1)
 
 

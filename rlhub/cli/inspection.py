@@ -10,7 +10,7 @@ from rlhub.checking.check import check as findings_in
 from rlhub.cli.options import Resolver, dataset_options
 from rlhub.cli.output import json_option, print_json
 from rlhub.core.progress import logger
-from rlhub.core.wording import printable
+from rlhub.core.wording import counted, printable
 from rlhub.dataset.dataset import Dataset
 from rlhub.errors import UsageError
 from rlhub.loading.load import load
@@ -60,9 +60,9 @@ def check(
     if as_json:
         print_json({"errors": errors, "warnings": len(findings) - errors, "findings": [f.as_json() for f in findings]})
     else:
-        hints = (f"\n  Use --repair {f.kind} --out PATH." * f.can_repair for f in findings)
+        hints = (f"\n  Use --repair {f.kind} --out PATH." if f.can_repair else "" for f in findings)
         text = "\n\n".join(f"{finding}{hint}" for finding, hint in zip(findings, hints, strict=True))
-        click.echo(printable(text) or f"OK: no findings in {len(checked):,} steps.")
+        click.echo(printable(text) or f"OK: no findings in {counted(len(checked), 'step')}.")
     if errors or (strict and findings):
         raise SystemExit(1)
 

@@ -39,5 +39,5 @@ def print_facts(facts: Mapping[str, Any]) -> None:
     for name, value in facts.items():
         items = value if isinstance(value, list) else [] if value is None else [value]
         lines = [line for item in items for line in printable(str(item)).splitlines()]
-        for position, line in enumerate(lines):
-            click.echo(f"{'' if position else name:{width}}  {line}")
+        for number, line in enumerate(lines):
+            click.echo(f"{name if number == 0 else '':{width}}  {line}")

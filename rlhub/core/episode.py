@@ -9,6 +9,7 @@ import numpy as np
 
 from rlhub.core.aliases import with_alias
 from rlhub.core.trees import Array, Key, Leaves, Tree, as_leaf, cast_exactly, dotted, flatten
+from rlhub.core.wording import counted
 from rlhub.errors import FormatError
 
 OBSERVATION: Key = ("observation",)
@@ -188,7 +189,7 @@ def _one_per_step(values: Any, key: Key) -> Array:
 def check_rows(leaves: Mapping[Key, Any], rows: int, reference: str) -> None:
     for key, values in leaves.items():
         if len(values) != rows:
-            raise FormatError(f"{dotted(key)} has {len(values)} rows, but {reference} has {rows}")
+            raise FormatError(f"{dotted(key)} has {counted(len(values), 'row')}, but {reference} has {rows}")
 
 
 def to_block(episode: Episode, warn: Warn) -> Block:
@@ -209,7 +210,7 @@ def to_block(episode: Episode, warn: Warn) -> Block:
         raise FormatError("it has no steps")
     if seen not in (length, length + 1):
         raise FormatError(
-            f"{dotted(first_observation)} has {seen} rows, but {reference} has {length}, "
+            f"{dotted(first_observation)} has {counted(seen, 'row')}, but {reference} has {length}, "
             f"so it should have {length} or {length + 1}"
         )
 

@@ -43,7 +43,7 @@ class Rows:
     """Flags on each episode's last row. By default an episode ends at either of the two flags above."""
     infos: Mapping[str, Tree] = field(default_factory=dict)
     facts: Mapping[str, Tree] = field(default_factory=dict)
-    """A row for each step too; an episode keeps its first."""
+    """Episode metadata, with a row for each step. An episode keeps the values of its first row."""
 
 
 def in_pieces(whole: Rows, conversion: Conversion) -> Iterator[Rows]:
@@ -100,7 +100,8 @@ def split_episodes(pieces: Iterable[Rows], conversion: Conversion) -> Iterator[B
             unfinished.append(leaves)
     if unfinished:
         tail = sum(len(piece[_ENDS]) for piece in unfinished)
-        conversion.note(f"No flag ends the last {tail} rows. They are kept as a truncated episode.")
+        kept = "row. It is" if tail == 1 else f"{tail} rows. They are"
+        conversion.note(f"No flag ends the last {kept} kept as a truncated episode.")
         yield cutter.block(unfinished)
 
 
@@ -119,7 +120,7 @@ def _checked(rows: Rows, conversion: Conversion) -> Leaves:
     either_flag = leaves.get(TERMINATED, no_flag) | leaves.get(TRUNCATED, no_flag)
     leaves[_ENDS] = either_flag if rows.ends is None else as_flags(rows.ends, _ENDS)
     leaves |= extra_leaves(rows.infos, conversion.warn)
-    leaves |= {("fact", *key): rows for key, rows in extra_leaves(rows.facts, conversion.warn).items()}
+    leaves |= {("metadata", *key): rows for key, rows in extra_leaves(rows.facts, conversion.warn).items()}
     check_rows(leaves, count, dotted(first))
     return leaves
 
@@ -185,10 +186,10 @@ class _Cutter:
 
         last_rows = np.flatnonzero(ends)
         lengths = np.diff(last_rows, prepend=-1)
-        facts = {key[1:]: values[starts_of(lengths)] for key, values in under("fact").items()}
+        metadata = {key[1:]: values[starts_of(lengths)] for key, values in under("metadata").items()}
         whole = source_ends[last_rows]
         if following:
-            facts[*INFO, "source_episode"] = self.source_episodes + np.cumsum(whole) - whole
+            metadata[*INFO, "source_episode"] = self.source_episodes + np.cumsum(whole) - whole
         name = f"episode {self.source_episodes}"
         self.conversion.cuts += int((~whole).sum())
         self.source_episodes += int(whole.sum())
@@ -198,13 +199,13 @@ class _Cutter:
             finals=take(following or observations, last_rows),
             final_known=np.full(len(lengths), bool(following)),
             steps=under("action", "reward", "terminated", "truncated", "info"),
-            facts=facts,
+            facts=metadata,
             name=name,
         )
 
 
 def _rows_differ(first: Array, second: Array) -> Array:
-    """Row by row and bit by bit, so that NaN equals itself and 0.0 is not -0.0."""
+    """Compare row by row and bit by bit, so that NaN equals itself and 0.0 is not -0.0."""
     if first.dtype.kind in "fc":
         bits = f"u{min(first.dtype.itemsize, 8)}"
         first, second = (np.ascontiguousarray(rows[..., None]).view(bits) for rows in (first, second))

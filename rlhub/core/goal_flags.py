@@ -7,6 +7,7 @@ import numpy as np
 from rlhub.core.episode import TERMINATED, TRUNCATED, step_leaves
 from rlhub.core.flat_rows import Rows, in_pieces
 from rlhub.core.format import Conversion
+from rlhub.core.wording import counted
 
 
 def ends_of_goal_data(whole: Rows, conversion: Conversion) -> Any:
@@ -34,7 +35,7 @@ def ends_of_goal_data(whole: Rows, conversion: Conversion) -> Any:
         return whole.truncations
     if repeats:
         conversion.warn(
-            f"{repeats} terminal flags directly follow another, and each made an episode of one step. "
-            "If they are no boundaries, give the true ones with map= or from_arrays(episode_ends=...)."
+            f"In {counted(repeats, 'row')} a terminal flag directly follows another, which makes an episode of one "
+            "step. If they are no boundaries, give the true ones with map= or from_arrays(episode_ends=...)."
         )
     return None

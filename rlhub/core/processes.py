@@ -19,7 +19,7 @@ class WorkerError(RlhubError):
 
 
 class _Worker(ProcessPoolExecutor):
-    """A pool of its own for each, because one death breaks a whole pool."""
+    """One worker process, in a pool of its own, because one death breaks a whole pool."""
 
     def __init__(self) -> None:
         super().__init__(1, multiprocessing.get_context("spawn"))

@@ -20,25 +20,30 @@ def cores() -> int:
     return min(usable or 1, 8)
 
 
-class _Crew(ThreadPoolExecutor):
-    """Threads whose waits for the network can be broken off, so that Ctrl-C does not wait for a download."""
+class CancellableExecutor(ThreadPoolExecutor):
+    """A thread pool whose waits for the network can be interrupted, so that Ctrl-C does not wait for a download.
+
+    Each thread knows its `owners`, which are its own executor and those whose threads started that one. It also
+    knows the executors that are `running` inside the same `no_threads_left`, in the order in which they began.
+    """
 
     def __init__(self, threads: int) -> None:
-        self._roster: dict[_Crew, None] = getattr(_THREAD, "roster", {})
-        inherited = {"crews": (*getattr(_THREAD, "crews", ()), self), "roster": self._roster}
+        self._running: dict[CancellableExecutor, None] = getattr(_THREAD, "running", {})
+        inherited = {"owners": (*getattr(_THREAD, "owners", ()), self), "running": self._running}
         super().__init__(threads, "rlhub-read", initializer=lambda: vars(_THREAD).update(inherited))
-        self._roster[self] = None
-        self.is_dismissed = False
+        self._running[self] = None
+        self.is_cancelled = False
         self.waits: set[Callable[[], object]] = set()
 
-    def dismiss(self) -> None:
-        if self.is_dismissed:
+    def cancel(self) -> None:
+        """Interrupt the waits, drop the work that has not begun, and join the threads."""
+        if self.is_cancelled:
             return
-        self.is_dismissed = True
-        self._roster.pop(self, None)
-        for break_off in list(self.waits):
+        self.is_cancelled = True
+        self._running.pop(self, None)
+        for interrupt in list(self.waits):
             with suppress(OSError, ValueError, RuntimeError):  # The wait has just ended by itself.
-                break_off()
+                interrupt()
         self.shutdown(cancel_futures=True)
 
 
@@ -49,68 +54,68 @@ def no_threads_left() -> Iterator[None]:
     A traceback keeps a failed reader's generators alive. Their threads would go on fetching, and the garbage
     collector, which runs in any thread and under any lock, could deadlock when it joins them.
     """
-    outer = getattr(_THREAD, "roster", {})
-    roster: dict[_Crew, None] = {}
-    _THREAD.roster = roster
+    outer = getattr(_THREAD, "running", {})
+    running: dict[CancellableExecutor, None] = {}
+    _THREAD.running = running
     try:
         yield
     finally:
-        _THREAD.roster = outer
-        while crews := list(roster):
-            crews[0].dismiss()  # The oldest first: it may be waiting for those that it started.
-            roster.pop(crews[0], None)
+        _THREAD.running = outer
+        while executors := list(running):
+            executors[0].cancel()  # The oldest first: it may be waiting for those that it started.
+            running.pop(executors[0], None)
 
 
 @contextmanager
-def breakable(break_off: Callable[[], object]) -> Iterator[None]:
-    """Around a wait that `break_off` ends. It is cancelled if this thread's work is no longer wanted."""
-    crews: Sequence[_Crew] = getattr(_THREAD, "crews", ())
-    for crew in crews:
-        crew.waits.add(break_off)
+def cancellable(interrupt: Callable[[], object]) -> Iterator[None]:
+    """Mark a wait that `interrupt` can end. It raises `CancelledError` if this thread's executor is cancelled."""
+    owners: Sequence[CancellableExecutor] = getattr(_THREAD, "owners", ())
+    for executor in owners:
+        executor.waits.add(interrupt)
     try:
-        if not any(crew.is_dismissed for crew in crews):
+        if not any(executor.is_cancelled for executor in owners):
             yield
     finally:
-        for crew in crews:
-            crew.waits.discard(break_off)
-        if any(crew.is_dismissed for crew in crews):
+        for executor in owners:
+            executor.waits.discard(interrupt)
+        if any(executor.is_cancelled for executor in owners):
             raise CancelledError
 
 
 def ordered_map(work: Callable[[T], R], items: Iterable[T], ahead: int) -> Generator[R, None, None]:
     """`map` on threads, with at most `ahead` results waiting, so that memory stays bounded."""
-    crew = _Crew(ahead)
+    executor = CancellableExecutor(ahead)
     try:
         pending: deque[Future[R]] = deque()
         for item in items:
-            pending.append(crew.submit(work, item))
+            pending.append(executor.submit(work, item))
             if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
-        crew.dismiss()
+        executor.cancel()
 
 
 def read_ahead(items: Generator[T, None, None], depth: int) -> Generator[T, None, None]:
     """The same items, made on another thread. It works up to `depth` ahead, so that a short read wastes little."""
     end: Any = object()
     with closing(items):
-        crew = _Crew(1)
+        executor = CancellableExecutor(1)
         try:
-            pending, taken = deque([crew.submit(next, items, end)]), 0
+            pending, taken = deque([executor.submit(next, items, end)]), 0
             while (item := pending.popleft().result()) is not end:
                 taken += 1
                 while len(pending) < min(depth, 1 + taken // 2):
-                    pending.append(crew.submit(next, items, end))
+                    pending.append(executor.submit(next, items, end))
                 yield item
         finally:
-            crew.dismiss()
+            executor.cancel()
 
 
 @cache
 def _pool(_process: int) -> ThreadPoolExecutor:
-    """One for each process: threads do not survive a fork."""
+    """The decoders' thread pool. Each process has its own, since threads do not survive a fork."""
     return ThreadPoolExecutor(cores(), thread_name_prefix="rlhub-decode")
 
 

@@ -32,4 +32,5 @@ def aligned(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """A count with its noun, such as `1 episode` or `1,200 steps`."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -7,6 +7,7 @@ import numpy as np
 
 from rlhub.core.episode import REWARD, row_leaves, step_leaves
 from rlhub.core.trees import Array, Key, KeyLike, Leaves, as_leaf, covers, dotted
+from rlhub.core.wording import counted
 from rlhub.dataset.view import View
 from rlhub.errors import FormatError, OutOfRangeError, UsageError, check_count
 
@@ -15,7 +16,7 @@ _TAKEN |= {"step", "mask", "goal", "goal_index", "priority_weight", "return_to_g
 
 
 def positions(given: Any, count: int, noun: str) -> Array:
-    """An int, slice, mask or array of numbers as positions in `range(count)`."""
+    """An int, slice, mask or array of numbers as indices into `range(count)`."""
     if isinstance(given, slice):
         return np.arange(*given.indices(count))
     try:
@@ -24,7 +25,7 @@ def positions(given: Any, count: int, noun: str) -> Array:
         numbers = np.array(None)
     if numbers.dtype == bool and numbers.ndim:
         if numbers.shape not in ((count,), (count, 1)):
-            raise OutOfRangeError(f"A mask needs one flag for each of the {count} {noun}s, not {numbers.shape}.")
+            raise OutOfRangeError(f"A mask needs one flag for each of the {counted(count, noun)}, not {numbers.shape}.")
         return np.flatnonzero(numbers)
     if numbers.size and numbers.dtype.kind not in "iu":
         raise UsageError(
@@ -36,7 +37,7 @@ def positions(given: Any, count: int, noun: str) -> Array:
         return whole
     outside = numbers[(numbers < -count) | (numbers >= count)]
     if outside.size:
-        raise OutOfRangeError(f"There is no {noun} {outside.flat[0]}: the dataset has {count} {noun}s.")
+        raise OutOfRangeError(f"There is no {noun} {outside.flat[0]}: the dataset has {counted(count, noun)}.")
     return np.asarray(whole % max(count, 1))
 
 
@@ -46,7 +47,7 @@ def shares(count: int, fractions: Sequence[float], seed: int) -> list[Array]:
     if wanted.ndim != 1 or not (wanted > 0).all() or abs(wanted.sum() - 1) > 1e-6:
         raise UsageError(f"split takes positive fractions that add up to 1, such as [0.9, 0.1], not {fractions}.")
     if count < len(wanted):
-        raise UsageError(f"{count} episodes cannot be split into {len(wanted)} parts. Ask for fewer.")
+        raise UsageError(f"{counted(count, 'episode')} cannot be split into {len(wanted)} parts. Ask for fewer.")
     wanted = wanted / wanted.sum() * count
     sizes = np.maximum(1, wanted.astype(np.int64))
     while sizes.sum() < count:
@@ -67,7 +68,7 @@ def new_column(view: View, name: KeyLike, values: Any) -> tuple[Key, Leaves]:
     found = {len(rows) for rows in leaves.values()}
     if found != {view.size}:
         raise UsageError(
-            f"The column {dotted(key)} needs one row for each of the {view.size} steps, but has "
+            f"The column {dotted(key)} needs one row for each of the {counted(view.size, 'step')}, but has "
             f"{' and '.join(map(str, found)) or 'none'}."
         )
     return key, leaves
@@ -80,5 +81,7 @@ def rewards(given: Any, count: int) -> Array:
     except FormatError as error:
         raise UsageError(f"relabel's function must return one reward for each step: {error}.") from error
     if len(values) != count:
-        raise UsageError(f"relabel's function was given {count} steps, but returned {len(values)} rewards.")
+        raise UsageError(
+            f"relabel's function was given {counted(count, 'step')}, but returned {counted(len(values), 'reward')}."
+        )
     return values.copy()

@@ -42,7 +42,7 @@ class Column:
         return values
 
     def per_episode(self, episodes: Array) -> Array:
-        """For a column with one row for each episode."""
+        """The values for these episodes, of a column that has one row for each episode."""
         return self.take(self.layout.first_rows.take(episodes), episodes)
 
 

@@ -57,7 +57,7 @@ def _shared(tables: list[Columns]) -> Columns:
 
 
 def _about(parts: list[About]) -> About:
-    """What all parts agree on. Licences and citations add up."""
+    """The description of a concatenation: what all parts agree on. Licences and citations add up."""
 
     def distinct(name: str) -> list[Any]:
         return list({digest_of(part.get(name)): part.get(name) for part in parts}.values())

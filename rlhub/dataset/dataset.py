@@ -72,10 +72,10 @@ class Dataset:
         return notebook.Shown(notebook.episode(self._view, self._episode_number(episode, "show")))
 
     def _episode_number(self, number: int, method: str) -> int:
-        position = arguments.positions(number, self.num_episodes, "episode")
-        if position.ndim:
+        index = arguments.positions(number, self.num_episodes, "episode")
+        if index.ndim:
             raise UsageError(f"{method}() takes one number. For several episodes use select().")
-        return int(position)
+        return int(index)
 
     @property
     def name(self) -> str | None:
@@ -168,9 +168,9 @@ class Dataset:
 
     def episode(self, number: int) -> TensorDict:
         """All steps of one episode."""
-        position = self._episode_number(number, "episode")
-        start = int(self._view.starts[position])
-        return self[start : start + int(self._view.lengths[position])]
+        number = self._episode_number(number, "episode")
+        start = int(self._view.starts[number])
+        return self[start : start + int(self._view.lengths[number])]
 
     @property
     def episodes(self) -> TensorDict:

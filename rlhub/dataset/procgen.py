@@ -41,5 +41,5 @@ class ProcgenEnv(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         frames, rewards, terminated, truncated, info = self._pool.step(np.array([action], np.int32))
-        facts = {"level_seed": int(info["level_seed"][0])}
-        return frames[0], float(rewards[0]), bool(terminated[0]), bool(truncated[0]), facts
+        level = {"level_seed": int(info["level_seed"][0])}
+        return frames[0], float(rewards[0]), bool(terminated[0]), bool(truncated[0]), level

@@ -43,7 +43,8 @@ def blocks_of(view: View) -> Iterator[Block]:
         episodes = np.arange(first, np.searchsorted(view.starts, view.starts[first] + rows))
         lengths = view.lengths[episodes]
         steps = Steps.at(view, view.starts[first] + np.arange(lengths.sum()))
-        finals = Steps(view, episodes, lengths - ~view.final_known[episodes])
+        # Where the final observation is unknown, the last step's stands in its place.
+        finals = Steps(view, episodes, np.where(view.final_known[episodes], lengths, lengths - 1))
         yield Block(
             lengths=lengths,
             observations={key: steps.column(key) for key in observations},
@@ -81,5 +82,5 @@ def d4rl_dict(view: View, *, transitions: bool) -> dict[str, Any]:
 
 
 def d4rl_values(steps: Steps, key: Key) -> Array:
-    """D4RL has rewards and flags without an axis of their own."""
+    """A key's values in D4RL's shape, where rewards and flags have no axis of their own."""
     return steps.read(key)[:, 0] if key[:1] == NEXT and key[1:2] != OBSERVATION else steps.read(key)

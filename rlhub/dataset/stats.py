@@ -21,7 +21,7 @@ def _check_has_steps(view: View) -> None:
 
 
 def column_statistics(view: View, key: Key) -> dict[str, Array]:
-    """Over the view's steps, in float64. The deviation is the population's."""
+    """A column's mean, population standard deviation, minimum and maximum over the view's steps, in float64."""
     _check_has_steps(view)
     shape = view.columns[key].row_shape
     count, mean, squares = 0, np.zeros(shape), np.zeros(shape)
@@ -41,7 +41,7 @@ def column_statistics(view: View, key: Key) -> dict[str, Array]:
 
 
 def column_quantiles(view: View, key: Key, levels: Sequence[float]) -> Array:
-    """A row for each level, in float64. A column that is too large to hold is judged by a fixed random sample."""
+    """A column's quantiles in float64, a row for each level. Those of a large one come from a fixed sample."""
     _check_has_steps(view)
     count = int(np.clip(_QUANTILE_VALUES // max(1, math.prod(view.columns[key].row_shape)), *_QUANTILE_STEPS))
     index = (

@@ -74,18 +74,20 @@ class View:
         )
 
     def runs(self, starts: Array, lengths: Array, final_known: Array) -> "View":
-        """Runs of steps, each inside one episode, as the episodes. Each keeps its episode's facts."""
+        """A view whose episodes are runs of steps, each from inside one episode, whose metadata it keeps."""
         episodes = np.searchsorted(self.starts, starts, side="right") - 1
         skipped = starts - self.starts[episodes]
         keep_ends = bool((skipped + lengths == self.lengths[episodes]).all())
-        facts = {key: c for key, c in self.episode_columns.items() if keep_ends or key[:1] != FINAL_INFO}
-        columns, facts = selected(self.columns, episodes, skipped), selected(facts, episodes)
+        metadata = {key: c for key, c in self.episode_columns.items() if keep_ends or key[:1] != FINAL_INFO}
+        columns, metadata = selected(self.columns, episodes, skipped), selected(metadata, episodes)
         if REWARD in columns and len(starts):
             owners = np.repeat(np.arange(len(starts)), lengths)
             rows = columns[REWARD].layout.first_rows[owners] + np.arange(len(owners)) - starts_of(lengths)[owners]
-            facts[RETURN] = _returns(columns[REWARD].take(rows, owners), starts_of(lengths))
+            metadata[RETURN] = _returns(columns[REWARD].take(rows, owners), starts_of(lengths))
         change = ["runs", [_fingerprint(values.astype("<i8")) for values in (starts, lengths, final_known)]]
-        return self._changed(change, lengths=lengths, final_known=final_known, columns=columns, episode_columns=facts)
+        return self._changed(
+            change, lengths=lengths, final_known=final_known, columns=columns, episode_columns=metadata
+        )
 
     def noting(self, text: str) -> "View":
         return replace(self, about=self.about | {"notes": [*self.about["notes"], text]}, store=None)

@@ -35,7 +35,7 @@ class Bucket:
         return fsspec.filesystem(self._scheme, skip_instance_cache=True, use_listings_cache=False, **options)
 
     def ask(self, url: str, question: Callable[[Any], T]) -> T:
-        """The libraries retry by themselves. Only an error's kind is passed on, since its text may quote a key."""
+        """Call the bucket's library, which retries. Only an error's kind is passed on: its text may quote a key."""
         try:
             try:
                 return question(self._files)

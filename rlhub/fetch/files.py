@@ -29,7 +29,7 @@ class StartOverError(DownloadError):
 
 
 def open_spool(path: Path) -> BinaryIO:
-    """For reading and writing, made if need be. No mode of `open` does that without cutting or appending."""
+    """Open a file to read and write, and make it if need be. Each mode of `open` that makes one cuts or appends."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return open(os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666), "r+b")
 

@@ -15,7 +15,7 @@ import urllib3
 from rlhub.core.progress import progress_bar
 from rlhub.core.source import CHUNK_BYTES, file_chunks
 from rlhub.core.spec import Origin
-from rlhub.core.threads import breakable
+from rlhub.core.threads import cancellable
 from rlhub.errors import DownloadError, UnreachableError, UsageError
 from rlhub.fetch.addresses import check_online, shown
 from rlhub.fetch.files import NotFoundError, RemoteFile, StartOverError, open_spool
@@ -152,7 +152,7 @@ class HttpFile(RemoteFile):
                 position += len(chunk)
                 yield chunk
             while True:
-                with breakable(response.raw.shutdown), _network_errors():
+                with cancellable(response.raw.shutdown), _network_errors():
                     chunk = response.raw.read1(CHUNK_BYTES, decode_content=self._is_encoded(response))
                 if not chunk:
                     break

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 def endpoint() -> str | None:
-    """The client reads this only once, when it is imported."""
+    """The Hub's address as the environment has it now. The client reads it only once, when it is imported."""
     return os.environ.get("HF_ENDPOINT", "").rstrip("/") or None
 
 

@@ -16,7 +16,7 @@ UNKNOWN = "not probed: a web server cannot list a folder"
 
 
 def probe(origin: Origin) -> str | None:
-    """What is wrong with it, or None. Of a folder with known files, the first is asked for."""
+    """What is wrong with an origin, or None. Of a folder with known files, the first is asked for."""
     if origin.files:
         first = origin.files[0]
         return probe(Origin(origin.url + quote(first.url), size=first.size))

@@ -155,7 +155,7 @@ def _episodes(converter: Format, source: Source, conversion: Conversion, name: s
 
 @contextmanager
 def _explaining(name: str, expected: str) -> Iterator[None]:
-    """No converter can foresee every way in which a file is wrong."""
+    """Turn unforeseen errors into a `FormatError`, since no converter knows every way in which a file is wrong."""
     try:
         yield
     except (RlhubError, OSError, Warning):

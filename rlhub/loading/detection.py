@@ -70,7 +70,9 @@ def format_of(source: Source, named: str | None, *, has_map: bool) -> tuple[Form
     if named:
         return candidates[0], source
     source.names()  # Where the server cannot list, that is the cause.
-    inside = f" If one of its files is the dataset ({', '.join(files[:3])}, ...), give that file's path." * bool(files)
+    inside = ""
+    if files:
+        inside = f" If one of its files is the dataset ({', '.join(files[:3])}, ...), give that file's path."
     raise FormatError(
         f"{source.name} is in no format that rlhub recognises.{inside} It reads {', '.join(registry.formats())}. "
         "Name one with format=, or load the arrays yourself and pass them to rlhub.from_arrays."

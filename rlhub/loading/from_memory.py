@@ -15,6 +15,7 @@ from rlhub.core.format import Conversion
 from rlhub.core.goal_flags import ends_of_goal_data
 from rlhub.core.spec import Description, Environment
 from rlhub.core.trees import Tree, as_leaf, flatten
+from rlhub.core.wording import counted
 from rlhub.dataset.dataset import Dataset, open_store
 from rlhub.errors import FormatError, UsageError, did_you_mean
 from rlhub.loading.options import checked_options
@@ -136,7 +137,7 @@ def _end_flags(episode_ends: Any, observations: Tree) -> Any:
     if not rising:
         raise FormatError(
             f"episode_ends must be {rows} flags, or rising exclusive ends of which the last is {rows}. "
-            f"It has {len(ends)} values, ending in {ends[-3:].tolist()}."
+            f"It has {counted(len(ends), 'value')}, ending in {ends[-3:].tolist()}."
         )
     flags = np.zeros(rows, bool)
     flags[ends - 1] = True

@@ -28,7 +28,7 @@ class Pin:
     steps: int
     episodes: int
     digest: str
-    """Of the stored values. It alone decides; the rest finds the same source, and explains a refusal."""
+    """The digest of the stored values. It alone decides; the rest finds the same source, and explains a refusal."""
 
     @staticmethod
     def of(id: str, manifest: Manifest) -> "Pin":
@@ -107,7 +107,7 @@ def read_lock(path: Path) -> list[Pin]:
 
 
 def write_lock(path: Path, pins: Iterable[Pin]) -> None:
-    """Of pins with one id and the same options, the last counts."""
+    """Write a lock file. Of pins with one id and the same options, the last counts."""
     distinct = {pin.key: asdict(pin) for pin in pins}
     with new_file(path, overwrite=True) as staged:
         write_json(staged, {"lock_version": FORMAT_VERSION, "datasets": [distinct[key] for key in sorted(distinct)]})

@@ -67,7 +67,10 @@ def fake_dataset(
     observation_space: Any = None,
     action_space: Any = None,
 ) -> Dataset:
-    """Episodes have 10 to 30 steps unless `length` is given, and terminate and truncate in turn."""
+    """Write a store of random values in a registry entry's schema, and open it.
+
+    Episodes have 10 to 30 steps unless `length` is given, and terminate and truncate in turn.
+    """
     spec = registry.find_spec(id)
     if observation_space is not None:
         spec = replace(spec, observation_space=spaces.from_gymnasium(observation_space))

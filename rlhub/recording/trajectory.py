@@ -46,10 +46,10 @@ def _copied(space: Space[Any], value: Any, key: Key, row: int | None) -> dict[Ke
 
 
 class Trajectory:
-    """`row` says which row of a vector environment's batch a value is in."""
+    """One episode while it is played. `row` says which row of a vector environment's batch a value is in."""
 
-    def __init__(self, observation_space: Space[Any], action_space: Space[Any], facts: Mapping[str, Any]) -> None:
-        self._spaces, self._facts = {OBSERVATION: observation_space, ACTION: action_space}, facts
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any], metadata: Mapping[str, Any]) -> None:
+        self._spaces, self._metadata = {OBSERVATION: observation_space, ACTION: action_space}, metadata
         self._rows: dict[Key, list[Any]] = defaultdict(list)
         self._infos: dict[Key, dict[int, Any]] = defaultdict(dict)
         self._outcomes: list[tuple[float, bool, bool]] = []
@@ -84,12 +84,12 @@ class Trajectory:
             key: _stacked(rows[: length + (final_known and key[:1] == OBSERVATION)], key)
             for key, rows in self._rows.items()
         }
-        infos, facts = {}, {(*INFO, name): fact for name, fact in self._facts.items()}
+        infos, metadata = {}, {(*INFO, name): value for name, value in self._metadata.items()}
         for key, by_step in self._infos.items():
             if all(step in by_step for step in range(1, length + 1)):
                 infos[key] = [by_step[step] for step in range(0 if 0 in by_step else 1, length + 1)]
             elif by_step.keys() in ({0}, {length}):
-                facts.setdefault(key, *by_step.values())
+                metadata.setdefault(key, *by_step.values())
             else:
                 warn(f"Skipped {dotted(key)}: only some steps have it.")
         rewards, terminations, truncations = map(np.array, zip(*self._outcomes[:length], strict=True))
@@ -101,7 +101,7 @@ class Trajectory:
             terminations=terminations,
             truncations=truncations,
             infos=nest(infos).get(INFO[0], {}),
-            facts=nest(facts)[INFO[0]],
+            metadata=nest(metadata)[INFO[0]],
         )
 
 

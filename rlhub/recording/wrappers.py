@@ -101,8 +101,8 @@ class _Tracks:
         self.end(number)
         if not self.recording.is_open:
             raise UsageError("The recording is closed. Open it again with resume=True.")
-        facts = {"seed": UNSEEDED if seed is None else seed} | ({"env_index": number} if self._is_vector else {})
-        trajectory = Trajectory(*self._spaces, facts)
+        metadata = {"seed": UNSEEDED if seed is None else seed} | ({"env_index": number} if self._is_vector else {})
+        trajectory = Trajectory(*self._spaces, metadata)
         trajectory.see(observation, info, number if self._is_vector else None)
         self._going[number] = trajectory
 

@@ -10,6 +10,7 @@ from rlhub.checking.check import check
 from rlhub.checking.finding import Finding
 from rlhub.core.episode import ACTION, OBSERVATION, REWARD
 from rlhub.core.trees import Key, dotted
+from rlhub.core.wording import counted
 from rlhub.dataset.dataset import Dataset, view_of
 from rlhub.dataset.gather import spread_over
 from rlhub.dataset.summary import ends_terminated, name_of, origin_of, overview, returns_of
@@ -47,16 +48,19 @@ def _episodes(view: View) -> Markup:
 def _distributions(view: View, title: str, *groups: Key) -> Markup | None:
     frames = view.frame_keys if OBSERVATION in groups else []
     keys = [key for group in groups for key in notebook.number_keys(view, group)]
-    steps, positions = spread_over(view, keys), 0
+    steps, dimensions = spread_over(view, keys), 0
     figures: list[Markup] = []
     for key in keys:
         values = steps.column(key).reshape(len(steps.step), -1)
-        width, positions = values.shape[1], positions + values.shape[1]
-        for position in range(min(width, max(1, _MOST_HISTOGRAMS // len(keys)), _MOST_HISTOGRAMS - len(figures))):
-            caption = dotted(key) + f"[{position}]" * (width > 1)
-            figures.append(charts.histogram(caption, values[:, position], size=_SMALL))
-    notes = [f"From {len(steps.step):,} steps, drawn at random."] * (bool(keys) and len(steps.step) < view.size)
-    notes += [f"{len(figures)} of {positions:,} positions are shown."] * (len(figures) < positions)
+        width, dimensions = values.shape[1], dimensions + values.shape[1]
+        for dimension in range(min(width, max(1, _MOST_HISTOGRAMS // len(keys)), _MOST_HISTOGRAMS - len(figures))):
+            caption = f"{dotted(key)}[{dimension}]" if width > 1 else dotted(key)
+            figures.append(charts.histogram(caption, values[:, dimension], size=_SMALL))
+    notes = []
+    if keys and len(steps.step) < view.size:
+        notes.append(f"From {counted(len(steps.step), 'step')}, drawn at random.")
+    if len(figures) < dimensions:
+        notes.append(f"{len(figures)} of {dimensions:,} dimensions are shown.")
     for key in frames[:_MOST_HISTOGRAMS]:
         pixels = spread_over(view, [key], most=64).column(key)
         figures.append(charts.histogram(f"{dotted(key)}, sampled pixels", pixels, size=_SMALL))
@@ -96,12 +100,12 @@ def dataset_page(dataset: Dataset) -> str:
     findings = [_finding(finding) for finding in check(dataset)] or [tag("p", "The checks found nothing.")]
     return markup.page(
         name_of(view),
-        markup.facts(overview(view)),
+        markup.definitions(overview(view)),
         section("Findings", *findings),
         section("Returns, lengths and endings", _episodes(view)),
         section("Episodes", *_browser(view)),
         _distributions(view, "Actions and rewards", ACTION, REWARD),
         _distributions(view, "Observations", OBSERVATION),
         section("Fields", notebook.schema(view)),
-        section("Provenance", markup.facts(_provenance(view))),
+        section("Provenance", markup.definitions(_provenance(view))),
     )

@@ -44,7 +44,7 @@ class SavedRun:
 
     @property
     def recipe(self) -> str:
-        """What its other seeds share. A sweep's folder also tells apart what `run.json` cannot, such as transforms."""
+        """What a run shares with its other seeds. A sweep's folder adds what `run.json` lacks, such as transforms."""
         described = self.description
         settings = {name: value for name, value in described["settings"].items() if name not in _INCIDENTAL}
         parts: list[Any] = [described["algorithm"], described["dataset"]["digest"], described["env"], settings]
@@ -61,7 +61,7 @@ def _name(runs: Sequence[SavedRun], *, fills_its_folder: bool) -> str:
     first = runs[0]
     if first.sweep_folder and fills_its_folder:
         return first.name.rpartition("/")[0] or first.sweep_folder.name
-    return first.name + f" and {len(runs) - 1} more" * (len(runs) > 1)
+    return f"{first.name} and {len(runs) - 1} more" if len(runs) > 1 else first.name
 
 
 def grouped(paths: Sequence[Path]) -> list[SeedGroup]:

@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from rlhub.core.episode import ACTION, OBSERVATION, REWARD
 from rlhub.core.trees import Array, Key, dotted
+from rlhub.core.wording import counted
 from rlhub.dataset.gather import Steps, row_bytes, spread_over
 from rlhub.dataset.summary import field_rows, name_of, overview, returns_of
 from rlhub.dataset.view import View
@@ -14,7 +15,7 @@ from rlhub.reporting.html import charts, markup, pictures
 from rlhub.reporting.html.axes import COLOURS
 from rlhub.reporting.html.markup import tag
 
-_MOST_CAMERAS, _MOST_FRAMES, _FILM_BYTES = 4, 160, 1_400_000
+_MOST_CAMERAS, _MOST_FRAMES, _VIDEO_BYTES = 4, 160, 1_400_000
 _MOST_FIELDS, _MOST_LINES, _PLOT_BYTES = 10, len(COLOURS), 32 << 20
 
 
@@ -49,7 +50,7 @@ def summary(view: View) -> Markup:
     histogram = [charts.histogram("Returns", returns)] if returns is not None and view.size else []
     return markup.fragment(
         tag("h3", name_of(view)),
-        markup.facts(overview(view)),
+        markup.definitions(overview(view)),
         markup.row([schema(view), *histogram]),
         *(sample_frames(view) if view.size else ()),
     )
@@ -64,12 +65,12 @@ def _plot(view: View, episode: int, key: Key) -> Markup:
     steps = _steps_of(view, episode, int(view.lengths[episode]), max(2, _PLOT_BYTES // (row_bytes(view, [key]) + 32)))
     width = math.prod(view.columns[key].row_shape)
     values = steps.column(key).reshape(-1, width)
-    caption = dotted(key) + f" (first {_MOST_LINES} of {width})" * (width > _MOST_LINES)
+    caption = f"{dotted(key)} (first {_MOST_LINES} of {width})" if width > _MOST_LINES else dotted(key)
     return charts.lines(caption, {str(n): (steps.step, values[:, n]) for n in range(min(width, _MOST_LINES))})
 
 
 def episode(view: View, number: int) -> Markup:
-    """One episode's facts, its frames as a film, and its numbers as curves."""
+    """One episode's length, return and texts, its frames as a video, and its numbers as curves."""
     length, returns = int(view.lengths[number]), returns_of(view)
     ending = "terminated" if Steps(view, np.array([number]), np.array([length - 1])).terminated[0] else "truncated"
     earned = "" if returns is None else f", return {returns[number]:.6g}"
@@ -77,8 +78,8 @@ def episode(view: View, number: int) -> Markup:
         _steps_of(view, number, length + int(view.final_known[number]), _MOST_FRAMES),
         view.frame_keys[:_MOST_CAMERAS],
     )
-    films = [
-        markup.figure(dotted(key), pictures.film(_frames(seen, key), seen.step, _FILM_BYTES // len(cameras)))
+    videos = [
+        markup.figure(dotted(key), pictures.video(_frames(seen, key), seen.step, _VIDEO_BYTES // len(cameras)))
         for key in cameras
     ]
     keys = [key for group in (REWARD, ACTION, OBSERVATION) for key in number_keys(view, group)][:_MOST_FIELDS]
@@ -89,9 +90,9 @@ def episode(view: View, number: int) -> Markup:
     }
     return Markup().join(
         [
-            tag("h3", f"Episode {number}: {length:,} steps{earned}, {ending}"),
-            markup.facts(dict(list(texts.items())[:_MOST_FIELDS])),
-            markup.row([*films, *(_plot(view, number, key) for key in keys)]),
+            tag("h3", f"Episode {number}: {counted(length, 'step')}{earned}, {ending}"),
+            markup.definitions(dict(list(texts.items())[:_MOST_FIELDS])),
+            markup.row([*videos, *(_plot(view, number, key) for key in keys)]),
         ]
     )
 

@@ -17,7 +17,7 @@ _SPEED = "updates_per_second"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Markup:
-    """Columns in which no row has anything are left out."""
+    """A table, without the columns in which no row has anything."""
     columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
     names, *lines = zip(*columns, strict=True)
     return tag("div", markup.table(names, lines), class_="wide")
@@ -46,7 +46,7 @@ def _result_cells(runs: Sequence[SavedRun]) -> dict[str, str]:
     cells: dict[str, list[str]] = {}
     for (column, name), own in values.items():
         spread = f" ± {np.std(own, ddof=1):.3g}" if len(own) > 1 else ""
-        share = f" ({len(own)} of {len(runs)} seeds)" * (len(own) < len(runs))
+        share = f" ({len(own)} of {len(runs)} seeds)" if len(own) < len(runs) else ""
         cells.setdefault(column, []).append(f"{name} {np.mean(own):.5g}{spread}{share}")
     return {column: ", ".join(parts) for column, parts in cells.items()}
 
@@ -84,7 +84,7 @@ def _each_run(groups: Sequence[SeedGroup]) -> Markup:
 
 
 def _curves(groups: Sequence[SeedGroup], metrics: Sequence[str]) -> Markup:
-    """Each dataset has its own charts, because their scales have nothing in common."""
+    """The learning curves. Each dataset has its own charts, because their scales have nothing in common."""
     by_dataset: dict[str, list[SeedGroup]] = {}
     for group in groups:
         by_dataset.setdefault(group.runs[0].description["dataset"]["digest"], []).append(group)

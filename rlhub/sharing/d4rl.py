@@ -4,6 +4,7 @@ from pathlib import Path
 
 from rlhub.core.episode import ACTION, FINAL_INFO, INFO, OBSERVATION
 from rlhub.core.progress import progress_bar
+from rlhub.core.wording import counted
 from rlhub.dataset.gather import scan
 from rlhub.dataset.saving import d4rl_names, d4rl_values
 from rlhub.dataset.view import View
@@ -30,7 +31,9 @@ def write_d4rl(view: View, path: Path) -> list[str]:
             bar.update(len(steps.index))
 
     if inner_flags:
-        losses.append(f"D4RL has only the flags to end episodes, and {inner_flags:,} flags here lie inside one.")
+        losses.append(
+            f"D4RL has only the flags to end episodes, and this data has {counted(inner_flags, 'flag')} inside one."
+        )
     if view.final_known.any() and not view.final_known.all():
         losses.append("Some final observations are unknown, so next_observations, and the known ones, are left out.")
     if OBSERVATION not in view.columns or ACTION not in view.columns:

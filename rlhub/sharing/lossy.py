@@ -3,8 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from rlhub.core.episode import ACTION, FINAL_INFO, REWARD
 from rlhub.core.trees import Array, Key, dotted
+from rlhub.core.wording import counted
 from rlhub.dataset.summary import ends_terminated
 from rlhub.dataset.view import RETURN, View
 from rlhub.errors import FormatError, UsageError
@@ -25,16 +28,19 @@ def with_next_observations(view: View, format: str, losses: list[str]) -> View:
     dropped, filled = ~view.final_known & ~is_terminated, ~view.final_known & is_terminated
     if filled.any():
         losses.append(
-            f"{format} cannot leave a final observation unknown. {filled.sum():,} terminated episodes repeat "
-            "their last observation in its place."
+            f"{format} cannot leave a final observation unknown. The last observation is repeated in its place "
+            f"in {counted(int(filled.sum()), 'terminated episode')}."
         )
     if not dropped.any():
         return view
-    losses.append(f"{dropped.sum():,} truncated episodes lost their last step, whose next observation is unknown.")
-    kept = view.lengths > dropped
+    count = int(dropped.sum())
+    whose = "its" if count == 1 else "their"
+    losses.append(f"{counted(count, 'truncated episode')} lost {whose} last step, whose next observation is unknown.")
+    lengths = np.where(dropped, view.lengths - 1, view.lengths)
+    kept = lengths > 0
     if not kept.any():
         raise UsageError(f"No step has a known next observation, which {format} needs. Export the data as zarr.")
-    return view.runs(view.starts[kept], (view.lengths - dropped)[kept], (view.final_known | dropped)[kept])
+    return view.runs(view.starts[kept], lengths[kept], (view.final_known | dropped)[kept])
 
 
 def listed(keys: Iterable[Key]) -> str:
@@ -42,9 +48,9 @@ def listed(keys: Iterable[Key]) -> str:
 
 
 def note_description(view: View, format: str, losses: list[str]) -> None:
-    """For formats that are arrays and nothing else."""
-    if facts := [key for key in view.episode_columns if key != RETURN and key[:1] != FINAL_INFO]:
-        losses.append(f"{format} has no place for facts about episodes. Left out: {listed(facts)}.")
+    """Add to `losses` the episode metadata and the description, for a format that holds only arrays."""
+    if metadata := [key for key in view.episode_columns if key != RETURN and key[:1] != FINAL_INFO]:
+        losses.append(f"{format} has no place for episode metadata. Left out: {listed(metadata)}.")
     names = {"licence": "licence", "citation": "citation", "environment": "environment", "action_space": "spaces"}
     if known := [word for name, word in names.items() if view.about.get(name)]:
         losses.append(f"{format} has no place for the {', '.join(known)}. Pass them on with the data.")

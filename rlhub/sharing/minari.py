@@ -44,12 +44,12 @@ class _Writer:
             space = spaces.member(space, name)
         return self._names.of((_GROUPS[key[:1]], *parts) if key[:1] in _GROUPS else ("infos", *key))
 
-    def episode(self, group: Any, leaves: Leaves, facts: Leaves) -> None:
+    def episode(self, group: Any, leaves: Leaves, metadata: Leaves) -> None:
         for key, values in leaves.items():
             group.create_dataset(self._path(key), data=for_hdf5(values, key))
             if values.dtype.hasobject and key[:1] != INFO:
                 self._texts.setdefault(key, set()).update(values.flat)
-        for key, value in facts.items():
+        for key, value in metadata.items():
             group.attrs[self._names.of(key[1:])] = for_hdf5(value, key)[0]
 
     def space(self, space: Space, key: Key) -> Any:
@@ -122,10 +122,12 @@ def write_minari(view: View, folder: Path, name: str) -> list[str]:
         progress_bar("Exporting", view.size, "step") as bar,
     ):
         for block in blocks_of(view):
-            facts = {key: values for key, values in block.facts.items() if key[:1] == INFO}
+            episode_metadata = {key: values for key, values in block.facts.items() if key[:1] == INFO}
             for number, start in enumerate(starts_of(block.lengths).tolist()):
                 group = file.create_group(f"episode_{episodes}")
-                writer.episode(group, _episode_rows(block, number, start), take(facts, slice(number, number + 1)))
+                writer.episode(
+                    group, _episode_rows(block, number, start), take(episode_metadata, slice(number, number + 1))
+                )
                 group.attrs.update(id=episodes, total_steps=block.lengths[number])
                 if not block.final_known[number]:
                     group.attrs["final_observation_unknown"] = True
@@ -148,7 +150,9 @@ def write_minari(view: View, folder: Path, name: str) -> list[str]:
         "env_spec": _environment_spec(about["environment"], losses),
         "ref_min_score": scores[0],
         "ref_max_score": scores[1],
-        **{fact: about[fact] for fact in ("description", "licence", "citation")},
+        "description": about["description"],
+        "licence": about["licence"],
+        "citation": about["citation"],
     }
-    write_json(folder / "data" / "metadata.json", {fact: v for fact, v in metadata.items() if v is not None})
+    write_json(folder / "data" / "metadata.json", {key: value for key, value in metadata.items() if value is not None})
     return losses

@@ -7,6 +7,7 @@ from typing import Any
 from rlhub.core.home import home
 from rlhub.core.source import list_files
 from rlhub.dataset.dataset import Dataset, view_behind, view_of
+from rlhub.dataset.summary import size_line
 from rlhub.errors import UsageError
 from rlhub.fetch.addresses import check_online, full_url
 from rlhub.sharing.card import dataset_card
@@ -87,7 +88,7 @@ def push(
         def commit() -> Any:
             # One commit, so that no reader meets chunks of two versions.
             additions = [CommitOperationAdd(name, folder / name) for name in names]
-            message = f"Upload {view.size:,} steps in {len(view.lengths):,} episodes"
+            message = f"Upload {size_line(view.size, len(view.lengths))}"
             operations = [*map(CommitOperationDelete, stale), *additions]
             return api.create_commit(repo, operations, commit_message=message, repo_type="dataset")  # type: ignore[arg-type]
 

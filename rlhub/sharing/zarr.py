@@ -48,7 +48,7 @@ def _is_plain_text(item: Any) -> bool:
 
 
 def _encodings(view: View) -> dict[Key, str]:
-    """For each field of text or bytes. It takes a pass, since any one value can need base64."""
+    """The encoding of each field of text or bytes. It takes a pass, since any one value can need base64."""
     episodes, found = np.arange(len(view.lengths)), {}
     for key, column in (*view.columns.items(), *view.episode_columns.items()):
         if not column.dtype.hasobject:

@@ -13,6 +13,7 @@ from rlhub.core.format import Conversion
 from rlhub.core.progress import progress_bar
 from rlhub.core.spaces import leaf_spaces
 from rlhub.core.trees import Leaves, cast_exactly, dotted
+from rlhub.core.wording import counted
 from rlhub.errors import FormatError
 from rlhub.store.image_encoding import with_frames_prepared
 from rlhub.store.manifest import Manifest, Provenance
@@ -54,11 +55,13 @@ def build_store(
             reason = f" The first was skipped: {conversion.skipped[0]}" if conversion.skipped else ""
             raise FormatError(f"{label} holds no episodes. Check that it is the right source.{reason}")
         if conversion.skipped and conversion.options.get("skip_bad_episodes"):
-            conversion.warn(f"Skipped {len(conversion.skipped)} bad episodes. The first: {conversion.skipped[0]}")
+            conversion.warn(
+                f"Skipped {counted(len(conversion.skipped), 'bad episode')}. The first: {conversion.skipped[0]}"
+            )
         if conversion.cuts:
             conversion.warn(
-                f"At {conversion.cuts} rows the next observation is not the following row's observation. Episodes "
-                "were cut there as truncations, so every transition is exact; source_episode joins the parts."
+                f"At {counted(conversion.cuts, 'row')} the next observation is not the following row's observation. "
+                "Episodes were cut there as truncations, so every transition is exact; source_episode joins the parts."
             )
         endings.warn_of_time_limits(writer.episodes, conversion)
         return writer.finish(provenance(whole))
@@ -118,11 +121,11 @@ def _selected(block: Block, conversion: Conversion) -> Block:
     def wanted(leaves: Leaves) -> Leaves:
         return {key: values for key, values in leaves.items() if conversion.wants(key)}
 
-    facts = {
+    metadata = {
         key: values for key, values in block.facts.items() if key[:1] != FINAL_INFO or conversion.wants(INFO + key[1:])
     }
     observations, finals, steps = map(wanted, (block.observations, block.finals, block.steps))
-    return replace(block, observations=observations, finals=finals, steps=steps, facts=facts)
+    return replace(block, observations=observations, finals=finals, steps=steps, facts=metadata)
 
 
 def _discrete_actions(steps: Leaves, conversion: Conversion) -> Leaves:
@@ -152,7 +155,7 @@ def _discrete_actions(steps: Leaves, conversion: Conversion) -> Leaves:
 def _time_limit_flags(block: Block, conversion: Conversion) -> Leaves:
     """The flags, with each ending at exactly the time limit marked as a truncation."""
     limit = conversion.options["time_limit"]
-    conversion.note(f"Episodes of exactly {limit} steps were marked as truncated, as time_limit asked.")
+    conversion.note(f"Episodes of exactly {counted(limit, 'step')} were marked as truncated, as time_limit asked.")
     at_limit = np.zeros(block.lengths.sum(), bool)
     at_limit[np.cumsum(block.lengths) - 1] = block.lengths == limit
     return {

@@ -66,7 +66,7 @@ class HashedFile:
         self.size = self._flushed = 0
 
     def write(self, data: Array) -> None:
-        """`data` is flat, and of uint8."""
+        """Append a flat array of uint8."""
         while len(data) > (room := len(self._piece) - self._filled):
             self._copy_in(data[:room])
             data = data[room:]
@@ -108,7 +108,7 @@ class HashedFile:
         self._jobs.append(self._flush)
 
     def seal(self) -> None:
-        """Start on the rest. Sealing all files first lets them flush side by side."""
+        """Begin to write and flush what is left. Sealing all files first lets them flush side by side."""
         self._hand_over()
         self._start_flush()
 

@@ -22,7 +22,7 @@ def _digest(name: str) -> str:
 
 
 def escape(name: str) -> str:
-    """`~XX` stands for a UTF-8 byte, and a lone `~` at the end of a reserved name for nothing."""
+    """A field's name as a file name. `~XX` stands for a UTF-8 byte, and a reserved name gets a `~` at its end."""
     escaped = _escaped(name, r"[^A-Za-z0-9_.-]|^\.|\.$|\.(?=(?i:memmap|json)$)")
     if _WINDOWS_RESERVED.fullmatch(escaped):
         escaped = _escaped(escaped, "^.")

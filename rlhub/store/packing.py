@@ -41,7 +41,7 @@ def pack_files(files: Array, decoded: Array) -> Array:
 
 
 def pack_frames(frames: Array, steps: Array) -> Array:
-    """`steps` is each frame's position in its episode."""
+    """Compress raw frames as `xor-zstd`. `steps` is each frame's step number in its episode."""
     import zstandard
 
     entries, layout = np.empty(len(frames), object), _layout(frames)

@@ -21,7 +21,7 @@ _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
 def _host() -> str:
-    """Names the machine and the container, within which a process id means something."""
+    """A name for the machine and the container, within which a process id means something."""
     namespace = ""
     with suppress(OSError):
         namespace = os.readlink("/proc/self/ns/pid")

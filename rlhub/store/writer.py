@@ -63,7 +63,7 @@ class StoreWriter:
         self.episodes += len(block.lengths)
 
     def _is_like_before(self, leaves: Leaves) -> bool:
-        """The usual case, told quickly: the same fields of numbers, in the same dtypes and shapes."""
+        """Whether a block has the same fields of numbers as before, in the same dtypes and shapes, as most do."""
         if len(leaves) != len(self._columns):
             return False
         for key, column in self._columns.items():

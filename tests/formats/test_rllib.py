@@ -339,7 +339,7 @@ def test_serialised_episodes_are_refused_with_the_setting_to_change(tmp_path):
     [
         (lines(batch(2, 0, 2))[:50] + b"\n", DamagedFileError, "cut short or not JSON"),
         (b"[1]\n", FormatError, "holds a list"),
-        (lines(batch(2, 0, 2, rewards=[1.0])), FormatError, "rewards has 1 rows, but obs has 2"),
+        (lines(batch(2, 0, 2, rewards=[1.0])), FormatError, "rewards has 1 row, but obs has 2"),
         (lines(batch(2, 0, 2, obs=[[1.0], [2.0]])), FormatError, r"obs holds numbers of shape \(1,\)"),
         (lines(batch(2, 0, 2, obs=[None, None])), FormatError, "no observations"),
         (lines(without(batch(2, 0, 2), "actions")), FormatError, "actions holds nothing"),

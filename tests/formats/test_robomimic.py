@@ -109,7 +109,7 @@ def test_masks_are_overlapping_tags_and_splits(load):
 def test_a_demo_is_cut_where_next_obs_is_not_the_following_row(load):
     demos = [demo(number, clock=np.arange(7)) for number in range(3)]
     demos[1]["next_obs"]["pos"][2] += 1
-    with pytest.warns(DataWarning, match="At 1 rows the next observation"):
+    with pytest.warns(DataWarning, match="At 1 row the next observation"):
         dataset = load(file_of(demos))
     assert dataset.episodes["length"].tolist() == [6, 3, 3, 6]
     assert dataset.episodes["info", "source_episode"].tolist() == [0, 1, 1, 2]

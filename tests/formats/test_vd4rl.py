@@ -72,7 +72,7 @@ def test_a_damaged_shard_is_never_passed_over_in_silence(tmp_path):
     written(tmp_path / "set/1.hdf5", garbled)
     with pytest.raises(DamagedFileError, match=r"1\.hdf5, episode 0: observation is corrupt"):
         rlhub.load_dataset(tmp_path / "set")
-    with pytest.warns(DataWarning, match="bad episodes"):
+    with pytest.warns(DataWarning, match="bad episode"):
         assert rlhub.load_dataset(tmp_path / "set", skip_bad_episodes=True).num_episodes < 4
     written(tmp_path / "set/1.hdf5", garbled[:-100])
     with pytest.raises(DamagedFileError, match=r"1\.hdf5 is cut short"):

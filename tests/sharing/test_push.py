@@ -47,7 +47,7 @@ def test_the_card_has_the_facts_and_keeps_text_as_text(signed_in, tmp_path):
     rlhub.push(rlhub.from_episodes([episode], tmp_path / "odd"), "lab/odd", license="mit")
     card = DatasetCard(signed_in.repositories["lab/odd"]["main"][1]["README.md"].decode())
     assert card.data.license == "mit"
-    assert "3 steps in 1 episodes" in card.text
+    assert "3 steps in 1 episode " in card.text
     assert 'load_dataset("hf://lab/odd")' in card.text
     assert "<img" not in card.text
     assert "[a]" not in card.text

@@ -73,7 +73,7 @@ def test_relabel_runs_once_and_everything_follows(ds):
     assert (view.episodes["return"] == ds.episodes["return"] - ds.episodes["length"]).all()
     old, new = (rlhub.ReplayBuffer(source, n_step=3, gamma=1).sample() for source in (ds, view))
     assert (new["next", "reward"] == old["next", "reward"] - old["steps_to_next_obs"]).all()
-    with pytest.raises(UsageError, match="returned 1 rewards"):
+    with pytest.raises(UsageError, match=r"returned 1 reward\."):
         ds.relabel(lambda batch: [0.0])
 
 

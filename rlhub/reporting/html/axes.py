@@ -14,7 +14,7 @@ from rlhub.reporting.html.markup import tag
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#8a8a8a", "#b8a800")
 _MOST_POINTS = 600
 _LARGEST = 1e300
-"""Beyond this, the distance between two values is no longer a float."""
+"""The largest value that is drawn. Beyond it, the distance between two values overflows a float."""
 
 
 def _short(value: float) -> str:
@@ -82,7 +82,7 @@ def drawable(values: Any) -> Array:
 
 
 def telling_points(y: Array) -> Array:
-    """At most about `_MOST_POINTS` positions, with the lowest and the highest of each stretch, so no spike is lost."""
+    """At most about `_MOST_POINTS` indices, with the lowest and the highest of each stretch, so no spike is lost."""
     if len(y) <= _MOST_POINTS:
         return np.arange(len(y))
     edges, level = np.linspace(0, len(y), _MOST_POINTS // 2 + 1).astype(int), np.nan_to_num(y)

@@ -104,7 +104,7 @@ def pens_for(names: Iterable[str]) -> dict[str, Pen]:
 
 
 def marks(axes: Axes, bands: Mapping[str, Band], pens: Mapping[str, Pen]) -> Sequence[Markup]:
-    """The areas come first, so that none of them covers a line."""
+    """The SVG of the bands and their lines. The areas come first, so that none of them covers a line."""
     areas, tails, means = [], [], []
     for name, band in bands.items():
         pen = pens[name]
@@ -125,5 +125,5 @@ def chart(caption: str, bands: Mapping[str, Band], pens: Mapping[str, Pen], *, s
         for name, band in bands.items()
         if band.seeds
     )
-    legend = [tag("div", *keys, class_="legend")] * (len(pens) > 1)
+    legend = [tag("div", *keys, class_="legend")] if len(pens) > 1 else []
     return figure(caption, axes.drawn(caption, *marks(axes, bands, pens)), *legend)

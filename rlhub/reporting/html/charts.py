@@ -45,7 +45,7 @@ def histogram(caption: str, values: Array, *, size: tuple[int, int] = (350, 170)
 
 
 def lines(caption: str, series: Mapping[str, tuple[Any, Any]], *, size: tuple[int, int] = (350, 170)) -> Markup:
-    """Each series is its x and its y. A line breaks where a value is not finite."""
+    """A line chart. Each series is its x and its y. A line breaks where a value is not finite."""
     whole = [(drawable(x), drawable(y)) for x, y in series.values()]
     points = [(x[kept := telling_points(y)], y[kept]) for x, y in whole]
     xs, ys = (np.concatenate(axis) for axis in zip(*points, strict=True))
@@ -57,5 +57,5 @@ def lines(caption: str, series: Mapping[str, tuple[Any, Any]], *, size: tuple[in
         width = 1.5 if np.isfinite(y).sum() > 1 else 6
         paths.append(tag("path", tag("title", name), d=axes.path(x, y), stroke=colour, style=f"stroke-width:{width}"))
         legend.append(tag("span", tag("span", "● ", style=f"color:{colour}"), name))
-    is_named = len(series) > 1
-    return figure(caption, axes.drawn(caption, *paths), *[tag("div", *legend, class_="legend")] * is_named)
+    below = [tag("div", *legend, class_="legend")] if len(series) > 1 else []
+    return figure(caption, axes.drawn(caption, *paths), *below)

@@ -30,7 +30,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Markup:
     return tag("table", tag("tr", *(tag("th", name) for name in header)), *lines)
 
 
-def facts(named: Mapping[str, Any]) -> Markup:
+def definitions(named: Mapping[str, Any]) -> Markup:
+    """A definition list of the names whose values are known."""
     known = {name: value for name, value in named.items() if value not in (None, "")}
     return tag("dl", *(tag("dt", name) + tag("dd", value) for name, value in known.items()))
 

@@ -16,7 +16,7 @@ _PANEL_WIDTH, _PANEL_HEIGHT = 400, 280
 _MOST_COLUMNS = 3
 _MARGIN, _LINE_HEIGHT, _KEY_WIDTH = 14, 16, 30
 _LETTER_WIDTH = 6.6
-"""A generous guess, since the viewer chooses the font."""
+"""The width of a letter. It is a generous guess, since the viewer chooses the font."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def _legend(panels: Sequence[Panel], pens: Mapping[str, Pen], width: int, top: i
     texts = {}
     for name in pens:
         counts = sorted({panel.bands[name].seeds for panel in panels if name in panel.bands})
-        fewest = f"{counts[0]} to " * (len(counts) > 1)
+        fewest = f"{counts[0]} to " if len(counts) > 1 else ""
         texts[name] = f"{name} ({fewest}{counted(counts[-1], 'seed')})"
     room = width - 2 * _MARGIN
     pitch = min(room, _KEY_WIDTH + _LETTER_WIDTH * max(map(len, texts.values()), default=0) + _MARGIN)

@@ -45,12 +45,12 @@ def still(frame: Array, label: str) -> Markup:
     return _shown(_png(frame), frame.shape, 96, class_="frames", aria_label=label, title=label)
 
 
-def film(frames: Array, steps: Array, most_bytes: int) -> Markup:
+def video(frames: Array, steps: Array, most_bytes: int) -> Markup:
     """Frames in one tall image, which a style sheet plays. Frames are left out until it fits."""
     png = _png(np.concatenate(list(frames)))
     if len(png) > most_bytes and len(frames) > 2:
         kept = np.linspace(0, len(frames) - 1, max(2, len(frames) * most_bytes // len(png) - 1)).astype(int)
-        return film(frames[kept], steps[kept], most_bytes)
+        return video(frames[kept], steps[kept], most_bytes)
     count = max(2, len(frames))
     timing = f"--count:{count};--seconds:{max(2, count / _FRAMES_A_SECOND):.2f}s"
     numbers = ",".join(map(str, steps.tolist()))
