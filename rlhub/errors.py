@@ -8,7 +8,16 @@ from types import ModuleType
 
 
 class RlhubError(Exception):
-    """The base of all of rlhub's errors."""
+    """The base of all of rlhub's errors.
+
+    Example:
+        >>> import rlhub
+        >>> try:
+        ...     rlhub.concat([])
+        ... except rlhub.RlhubError as error:
+        ...     print(error)
+        concat takes a list of one or more datasets, as load_dataset returns them.
+    """
 
 
 class UsageError(RlhubError, ValueError):

@@ -31,10 +31,25 @@ REPAIRS = (
 
 
 def check(dataset: Dataset, *, against: Dataset | Iterable[Dataset] = ()) -> list[Finding]:
-    """Look for faults in the data, in bounded memory. Errors come first, and clean data gives an empty list.
+    """Look for faults that silently ruin offline RL, in bounded memory.
+
+    It finds values that are not finite, actions outside their space, constant dimensions, rows of zeros, time limits
+    stored as terminations, resets without a flag, and episodes that occur twice.
 
     Args:
+        dataset: The dataset or view to check.
         against: Other splits, which must share no episode with this one.
+
+    Returns:
+        The findings, with errors before warnings. Clean data gives an empty list.
+
+    Example:
+        >>> import rlhub
+        >>> ds = rlhub.load_dataset("pendulum-mixed")
+        >>> rlhub.check(ds.select([0, 1]))
+        []
+        >>> [finding.kind for finding in rlhub.check(ds.select([0, 1]), against=ds.select([1, 2]))]
+        ['shared-episode']
     """
     view = view_of(dataset, "check")
     others = [view_of(other, "check") for other in ([against] if isinstance(against, Dataset) else against)]

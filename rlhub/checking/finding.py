@@ -15,11 +15,23 @@ from rlhub.errors import UsageError
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Finding:
+    """One fault that `check` found: what it is, where it is, and what to do about it.
+
+    Example:
+        >>> import rlhub
+        >>> (finding,) = rlhub.check(rlhub.load_dataset("pendulum-mixed").select([0, 1, 0]))
+        >>> finding.kind, finding.severity, finding.rows, finding.episodes
+        ('duplicate-episode', 'warning', array([400]), array([2]))
+    """
+
     kind: str
+    """A fixed name for the fault, such as `non-finite`, which `rlhub check --repair` takes."""
     severity: Literal["error", "warning"]
-    """An error is wrong for certain. A warning may also be how the task is."""
+    """An error is certainly a fault. A warning may also be a true feature of the task."""
     message: str
+    """What was found."""
     remedy: str
+    """What to do about it, and what `repair` does."""
     rows: Array
     """Step numbers, for `dataset[rows]`. A finding about whole episodes has their first steps."""
     _view: View
@@ -27,26 +39,55 @@ class Finding:
 
     @property
     def episodes(self) -> Array:
+        """The numbers of the episodes that `rows` lie in, sorted and without repeats."""
         return np.unique(Steps.at(self._view, self.rows).episode)
 
     @property
     def can_repair(self) -> bool:
+        """Whether `repair` can mend this fault."""
         return self._repair is not None
 
     def repair(self) -> Dataset:
-        """A view of the checked dataset without this fault. Its manifest's notes say what was done."""
+        """Mend this fault, as `remedy` describes. The checked dataset does not change.
+
+        A repair can move rows, so check its result again before you mend another finding.
+
+        Returns:
+            A view without the fault. Its manifest's notes say what was done.
+
+        Raises:
+            UsageError: This kind of fault has no repair, as `can_repair` tells.
+
+        Example:
+            >>> import rlhub
+            >>> (finding,) = rlhub.check(rlhub.load_dataset("pendulum-mixed").select([0, 1, 0]))
+            >>> finding.repair().num_episodes
+            2
+        """
         if self._repair is None:
             raise UsageError(f"There is no repair for {self.kind}. {self.remedy}")
         return Dataset(self._repair().noting(f"Repaired {self.kind}: {self.message} {self.remedy}"))
 
     @property
     def where(self) -> str:
+        """The first rows and episodes in words, such as `rows 400 (episodes 2)`."""
         return f"rows {abridged(self.rows)} (episodes {abridged(self.episodes)})" if len(self.rows) else "all rows"
 
     def __repr__(self) -> str:
         return f"{self.severity} [{self.kind}] {self.message}\n  At {self.where}.\n  {self.remedy}"
 
     def as_json(self, most_rows: int = 10_000) -> dict[str, Any]:
+        """The finding as a dict that `json.dumps` takes.
+
+        Args:
+            most_rows: At most this many `rows` and `episodes` are listed. `count` is the number of all rows.
+
+        Example:
+            >>> import rlhub
+            >>> (finding,) = rlhub.check(rlhub.load_dataset("pendulum-mixed").select([0, 1, 0]))
+            >>> finding.as_json()["rows"]
+            [400]
+        """
         return {
             **{name: getattr(self, name) for name in ("kind", "severity", "message", "remedy", "can_repair")},
             "count": len(self.rows),

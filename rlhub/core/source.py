@@ -14,7 +14,15 @@ HEAD_BYTES = 1 << 16
 
 
 class Source(ABC):
-    """Files by relative name, with forward slashes. A source that is one file has the one name ``""``."""
+    """Files by relative name, with forward slashes. A source that is one file has the one name ``""``.
+
+    rlhub makes one for a path or a URL, and hands it to a format's `detect` and `read`.
+
+    Example:
+        >>> from rlhub.plugin import Source
+        >>> def detect(source: Source) -> bool:
+        ...     return source.has("episodes.json") or source.head().startswith(b"MYFORMAT")
+    """
 
     def __init__(self, name: str, *, is_folder: bool) -> None:
         self.name = name

@@ -10,6 +10,19 @@ class Timers:
 
     Time inside a nested block counts for the inner name only, so the parts add up to the whole. Nothing
     synchronises a device: a GPU's work counts for the block that first waits for it.
+
+    Attributes:
+        seconds: The total for each name, in the order in which they were first timed.
+
+    Example:
+        >>> import time
+        >>> import rlhub
+        >>> timers = rlhub.Timers()
+        >>> for _ in range(3):
+        ...     with timers("update"):
+        ...         time.sleep(0.01)
+        >>> timers.seconds["update"] > 0.02
+        True
     """
 
     def __init__(self) -> None:
@@ -25,6 +38,7 @@ class Timers:
 
     @contextmanager
     def __call__(self, name: str) -> Iterator[None]:
+        """A context manager that adds the time inside it to `seconds[name]`."""
         self._charge()
         self._running.append(name)
         try:
@@ -34,6 +48,14 @@ class Timers:
             self._running.pop()
 
     def summary(self) -> str:
-        """One line, such as `sampling 0.4 s (2%), update 19.1 s (98%)`."""
+        """Each name's seconds and share of the total, as one line.
+
+        Example:
+            >>> import rlhub
+            >>> timers = rlhub.Timers()
+            >>> timers.seconds.update(sampling=0.4, update=19.6)
+            >>> timers.summary()
+            'sampling 0.4 s (2%), update 19.6 s (98%)'
+        """
         total = sum(self.seconds.values()) or 1.0
         return ", ".join(f"{name} {spent:.1f} s ({spent / total:.0%})" for name, spent in self.seconds.items())

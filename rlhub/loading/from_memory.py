@@ -40,16 +40,41 @@ def from_episodes(
     skip_bad_episodes: bool = False,
     overwrite: bool = False,
 ) -> Dataset:
-    """Write episodes to a new store at `path`, one at a time, and open it.
+    """Write episodes to a new store, one at a time, and open it.
 
-    Each is a dict, or an object such as Minari's `EpisodeData`, with `observations` (T + 1 rows, or T if
-    the last is unknown) and any of `actions`, `rewards`, `terminations`, `truncations`, `infos` (a row a
-    step) and `facts` (one value an episode).
+    An episode of T steps is a dict with `observations` and any of the other keys below. Observations, actions and
+    infos may be nested dicts or tuples. An object with such attributes, as Minari's `EpisodeData` is, works too; its
+    episode metadata is read from `id`, `seed` and `facts`.
+
+    - `observations`: T + 1 rows, or T if the observation after the last action is unknown.
+    - `actions`: T rows.
+    - `rewards`, `terminations` and `truncations`: shape `(T,)`.
+    - `infos`: a dict of arrays with T or T + 1 rows.
+    - `metadata` (or `facts`): a dict of values for the whole episode, read back as `ds.episodes["info"]`.
 
     Args:
+        episodes: Any iterable. With a generator, the data need not fit in memory.
+        path: The folder to make.
         env: The id of the Gymnasium environment that the data came from.
         observation_space: A Gymnasium space. By default it is taken from the data.
         action_space: The same for actions. Its bounds let the trainer scale them.
+        discrete: Whether actions are discrete. By default, one integer a step is.
+        time_limit: Episodes of exactly this length were cut short, whatever their flags say.
+        skip_bad_episodes: Leave out inconsistent episodes, and record them, instead of failing.
+        overwrite: Replace a store that is already at `path`.
+
+    Returns:
+        The new store, which `load_dataset(path)` opens again.
+
+    Example:
+        >>> import numpy as np
+        >>> import rlhub
+        >>> episode = {"observations": np.zeros((3, 4)), "actions": [0, 1], "rewards": [0, 1], "metadata": {"seed": 7}}
+        >>> ds = rlhub.from_episodes([episode], "my-episodes")
+        >>> ds
+        Dataset(2 steps in 1 episode, observation float64 (4,), action Discrete(2))
+        >>> ds.episodes["info", "seed"]
+        tensor([7])
     """
     if isinstance(episodes, Mapping) or not isinstance(episodes, Iterable):
         raise UsageError("from_episodes takes an iterable of episodes. For flat arrays use from_arrays.")
@@ -98,10 +123,43 @@ def from_arrays(
     time_limit: int | None = None,
     overwrite: bool = False,
 ) -> Dataset:
-    """Write flat arrays of N rows, in D4RL's words, to a new store at `path`, and open it.
+    """Write flat arrays of N steps, under D4RL's names, to a new store, and open it.
 
-    An episode ends at either flag, unless `episode_ends` says where: as N flags on the last rows, or as
-    each episode's exclusive end, so that the last is N. The other options are those of `from_episodes`.
+    Observations, actions and infos may be nested dicts or tuples of arrays.
+
+    Args:
+        path: The folder to make.
+        observations: Shape `(N, ...)`. Row t is what the agent saw before action t.
+        actions: Shape `(N, ...)`.
+        rewards: Shape `(N,)`.
+        terminals: N flags, set where the task ended, so that values do not bootstrap.
+        timeouts: N flags, set where an episode was cut short.
+        next_observations: Like `observations`. Without them, each episode's final observation is unknown.
+        infos: A dict of further arrays with N rows.
+        episode_ends: N flags on each episode's last row, or each episode's exclusive end, of which the last is N.
+            By default an episode ends at a terminal or a timeout.
+        env: The id of the Gymnasium environment that the data came from.
+        observation_space: A Gymnasium space. By default it is taken from the data.
+        action_space: The same for actions. Its bounds let the trainer scale them.
+        discrete: Whether actions are discrete. By default, one integer a step is.
+        time_limit: Episodes of exactly this length were cut short, whatever their flags say.
+        overwrite: Replace a store that is already at `path`.
+
+    Returns:
+        The new store, which `load_dataset(path)` opens again.
+
+    Example:
+        >>> import numpy as np
+        >>> import rlhub
+        >>> ds = rlhub.from_arrays(
+        ...     "my-arrays",
+        ...     observations=np.zeros((5, 3)),
+        ...     actions=np.zeros((5, 1)),
+        ...     rewards=np.ones(5),
+        ...     terminals=[0, 1, 0, 0, 1],
+        ... )
+        >>> ds.episodes["length"]
+        tensor([2, 3])
     """
     options = checked_options(discrete=discrete, time_limit=time_limit)
     conversion = Conversion(options, _description(env, observation_space, action_space))

@@ -59,6 +59,22 @@ def load_dataset(
         revision: A Hub branch, tag or commit, or an earlier revision of a registry entry.
         lock: A file that `rlhub lock` wrote. The result is then exactly the data that it names, or a `LockError`.
         refresh: Fetch and convert again. The cached copy stays in use if that fails.
+
+    Returns:
+        The dataset. Its files are memory-mapped, so opening it takes little time or memory.
+
+    Raises:
+        UnknownDatasetError: `source` is no id, path or URL.
+        DownloadError: The files are not in the cache, and cannot be fetched.
+        FormatError: The files cannot be read exactly.
+
+    Example:
+        >>> import rlhub
+        >>> ds = rlhub.load_dataset("pendulum-mixed", max_episodes=5)
+        >>> len(ds), ds.num_episodes
+        (1000, 5)
+        >>> ds[0]["observation"].shape
+        torch.Size([3])
     """
     options = checked_options(
         format=format,

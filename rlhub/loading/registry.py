@@ -44,7 +44,20 @@ def _split_family(name: str) -> tuple[list[Family], str, bool]:
 
 
 def list_datasets(pattern: str = "*") -> list[DatasetSpec]:
-    """The registry entries whose id matches a shell pattern, such as `bigfish-*` or `d4rl:*`."""
+    """List the registry's datasets. Nothing is fetched.
+
+    Args:
+        pattern: A shell pattern for ids and their aliases, such as `bigfish-*`. `d4rl:*` lists one family.
+
+    Returns:
+        The matching entries. Each has an `id`, a `family`, a `format`, a `license` and, where they are known,
+        `steps`, `episodes` and `disk_bytes`.
+
+    Example:
+        >>> import rlhub
+        >>> [spec.id for spec in rlhub.list_datasets("pendulum-mix*")]
+        ['pendulum-mixed']
+    """
     families, pattern, _ = _split_family(pattern)
     matches = {
         (spec.family, spec.id): spec

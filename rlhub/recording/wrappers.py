@@ -21,14 +21,29 @@ _NOT_SETTINGS = ("render_mode", "num_envs", "vectorization_mode", "vector_kwargs
 
 
 def record(env: Any, path: str | os.PathLike[str], *, resume: bool = False, overwrite: bool = False) -> Any:
-    """Wrap a Gymnasium environment, single or vector, so that all that is played in it goes to `path`.
+    """Wrap a Gymnasium environment, so that all that is played in it is written to a store.
 
     Each episode is on disk when it ends, so it survives a kill. `close()`, or the end of a `with` block, makes
     `path` a store. An episode that is still going at a reset or at the close is kept as truncated.
 
     Args:
+        env: A `gymnasium.Env` or a `gymnasium.vector.VectorEnv`.
+        path: The folder to record to.
         resume: Add to the episodes that `path` has.
         overwrite: Replace them.
+
+    Returns:
+        A wrapper that is used just as `env` is.
+
+    Example:
+        >>> import gymnasium
+        >>> import rlhub
+        >>> with rlhub.record(gymnasium.make("CartPole-v1"), "cartpole-recording") as env:
+        ...     observation, info = env.reset(seed=0)
+        ...     for action in (0, 1, 0):
+        ...         observation, reward, terminated, truncated, info = env.step(action)
+        >>> rlhub.load_dataset("cartpole-recording")[:]["action"]
+        tensor([0, 1, 0])
     """
     if not isinstance(env, gymnasium.Env | VectorEnv):
         raise UsageError(f"record takes an environment, such as gymnasium.make('CartPole-v1'), not {env!r:.60}.")

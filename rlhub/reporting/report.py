@@ -37,10 +37,23 @@ def _run_folders(given: Any) -> list[Path]:
 
 
 def report(subject: Any, out: str | os.PathLike[str]) -> Path:
-    """Write one self-contained HTML page, and return its path. An earlier page at `out` is replaced.
+    """Write one self-contained HTML page about a dataset, or about training runs.
+
+    A dataset's page has the findings of `check`, returns, sample episodes and distributions. A page about runs has
+    their results, learning curves and settings.
 
     Args:
         subject: A dataset; or a run, a sweep's result, a folder with runs at any depth, or a list of those.
+        out: The file to write. An earlier page there is replaced.
+
+    Returns:
+        The page's absolute path.
+
+    Example:
+        >>> import rlhub
+        >>> ds = rlhub.load_dataset("pendulum-mixed")
+        >>> rlhub.report(ds.select([0, 1]), "pendulum.html").name
+        'pendulum.html'
     """
     target = Path(out).expanduser().absolute()
     if target.exists() and target.suffix.lower() not in (".html", ".htm"):

@@ -27,11 +27,24 @@ def _is_torchrl(path: Path) -> bool:
 def export(
     dataset: Dataset, out: str | os.PathLike[str], *, format: str = "zarr", overwrite: bool = False
 ) -> list[str]:
-    """Write a dataset or a view to `out`, whole or not at all, and return what the format could not hold.
+    """Write a dataset in another format, whole or not at all.
 
     Args:
-        format: `zarr` is compressed and loses nothing. `minari` and `torchrl` are folders, and `d4rl` is a file.
+        dataset: The dataset or view to write.
+        out: The folder to make, or for `d4rl` the HDF5 file.
+        format: `zarr`, which is compressed and loses nothing, or `minari`, `d4rl` or `torchrl`.
         overwrite: Replace an export of the same format.
+
+    Returns:
+        A sentence for each thing that the format could not hold. Each is also given as a `DataWarning`.
+
+    Example:
+        >>> import rlhub
+        >>> ds = rlhub.load_dataset("pendulum-mixed")
+        >>> rlhub.export(ds.select([0, 1]), "pendulum.zarr")
+        []
+        >>> len(rlhub.load_dataset("pendulum.zarr"))
+        400
     """
     checked_format(format)
     view, target = view_of(dataset, "export"), Path(out).expanduser().resolve()

@@ -45,15 +45,26 @@ def push(
     yes: bool = False,
     overwrite: bool = False,
 ) -> str:
-    """Upload a dataset to `owner/name`, and return the address of that commit for `load_dataset`.
+    """Upload a dataset to the Hugging Face Hub, as zarr with a dataset card, in one commit.
 
     The token is the one of `hf auth login` or `HF_TOKEN`.
 
     Args:
-        private: For a repository that this call creates.
-        licence: The licence of data that states none, such as `cc-by-4.0`.
+        dataset: The dataset or view to upload.
+        repo: The repository, as `owner/name`. It is created if need be.
+        private: Create the repository as private. One that exists and is public is then refused.
+        license: The licence of data that states none, such as `cc-by-4.0`.
+        licence: Another spelling of `license`.
         yes: Upload although the licence is unknown or non-commercial.
         overwrite: Upload to a repository that holds something other than an rlhub dataset. Its card is replaced.
+
+    Returns:
+        The address of that commit, `hf://owner/name@commit`, which `load_dataset` takes.
+
+    Example:
+        >>> import rlhub
+        >>> ds = rlhub.load_dataset("my-episodes")  # doctest: +SKIP
+        >>> address = rlhub.push(ds, "my-lab/reach", license="cc-by-4.0")  # doctest: +SKIP
     """
     view, repo = view_of(dataset, "push"), checked_repo(repo)
     if license and licence and license != licence:
