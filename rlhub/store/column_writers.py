@@ -8,8 +8,8 @@ import numpy as np
 
 from rlhub.core.trees import Array, Key, cast_exactly
 from rlhub.store.file_writer import HashedFile, Output
+from rlhub.store.image_encoding import Packed
 from rlhub.store.manifest import ArrayLayout, FileEntry
-from rlhub.store.packing import Packed
 
 
 def encoding_of(values: Array) -> str:

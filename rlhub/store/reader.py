@@ -14,8 +14,8 @@ from rlhub.core.progress import progress_bar
 from rlhub.core.source import file_chunks
 from rlhub.core.trees import Array, Key, aligned_bytes, starts_of
 from rlhub.errors import StoreError
+from rlhub.store.image_encoding import unpack_frames
 from rlhub.store.manifest import MANIFEST, REBUILD, FileEntry, LeafEntry, checksum, read_manifest
-from rlhub.store.packing import unpack_frames
 
 WIDE_ROW_BYTES = 2048
 
