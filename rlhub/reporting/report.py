@@ -28,9 +28,13 @@ def runs_in(folder: Path) -> list[Path]:
 
 
 def _run_folders(given: Any) -> list[Path]:
-    path = given if isinstance(given, str | os.PathLike) else getattr(given, "path", None)
-    # A sweep's result knows its own runs, and its folder may hold others too.
-    places = getattr(given, "_folders", [] if path is None else [path])
+    from rlhub.sweeps.result import Sweep, run_folders_of  # It needs torch.
+
+    if isinstance(given, Sweep):  # Its folder may also hold the runs of earlier sweeps.
+        places: list[Any] = run_folders_of(given)
+    else:
+        path = given if isinstance(given, str | os.PathLike) else getattr(given, "path", None)
+        places = [] if path is None else [path]
     if not (folders := [run for place in places for run in runs_in(Path(place).expanduser())]):
         raise UsageError(f"report takes one dataset, or runs that were written to a folder, not {given!r:.80}.")
     return folders

@@ -65,3 +65,8 @@ def sum_up(groups: Sequence[Group], failures: dict[str, str], out: Path) -> Swee
         with new_file(out / name, overwrite=True) as staged:
             staged.write_bytes(text.encode())
     return Sweep(path=out, failures=failures, _groups=groups, _rows=rows)
+
+
+def run_folders_of(sweep: Sweep) -> list[Path]:
+    """The folders of a sweep's own runs, for the report."""
+    return sweep._folders
