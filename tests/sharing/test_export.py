@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import rlhub
+from rlhub.core.home import home
 from rlhub.errors import DataWarning, StoreError, UsageError
 
 from support.episodes import numbered_episodes, rich_episode
@@ -104,7 +105,7 @@ def d4rl_reader(monkeypatch):
     gym = types.SimpleNamespace(Env=gymnasium.Env, Wrapper=gymnasium.Wrapper)
     monkeypatch.setitem(sys.modules, "gym", gym)
     monkeypatch.setitem(sys.modules, "gym.utils", types.SimpleNamespace(colorize=lambda text, *_, **__: text))
-    monkeypatch.setenv("D4RL_DATASET_DIR", str(Path(rlhub.store.home(), "d4rl")))
+    monkeypatch.setenv("D4RL_DATASET_DIR", str(home() / "d4rl"))
     return runpy.run_path(str(Path(spec.origin).with_name("offline_env.py")))["OfflineEnv"]()
 
 
