@@ -512,7 +512,7 @@ def open_store(path: Path) -> Dataset:
 
 def view_behind(dataset: Dataset) -> View:
     """A dataset's episode index and columns, for rlhub's other packages."""
-    return dataset._view  # noqa: SLF001, RUF100 - The one way in, which keeps the view out of the public surface.
+    return dataset._view  # noqa: SLF001 - The one way in, which keeps the view out of the public surface.
 
 
 def view_of(dataset: Dataset, purpose: str) -> View:

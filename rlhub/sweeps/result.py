@@ -69,4 +69,4 @@ def sum_up(groups: Sequence[Group], failures: dict[str, str], out: Path) -> Swee
 
 def run_folders_of(sweep: Sweep) -> list[Path]:
     """The folders of a sweep's own runs, for the report."""
-    return sweep._folders  # noqa: SLF001, RUF100 - The one way in, which keeps them out of the public surface.
+    return sweep._folders  # noqa: SLF001 - The one way in, which keeps them out of the public surface.

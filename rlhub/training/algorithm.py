@@ -193,4 +193,4 @@ class Algorithm(nn.Module, ABC):
 
 def target_pairs(algorithm: Algorithm) -> list[tuple[nn.Module, nn.Module]]:
     """Each network that `target_of` made, with the one that it trails."""
-    return algorithm._targets
+    return algorithm._targets  # noqa: SLF001 - authors need not see it

@@ -58,7 +58,7 @@ def trace(function: Callable[..., Any], arguments: Sequence[Tensor], state: Sequ
         module = make_fx(function, decomposition_table=rewrites)(*arguments)
     # A reshape was traced as whatever the strides then allowed, and the compiler may lay a convolution out otherwise.
     for node in module.graph.nodes:
-        if node.target in (aten.view.default, aten._unsafe_view.default):
+        if node.target in (aten.view.default, aten._unsafe_view.default):  # noqa: SLF001 - an operator's name
             node.target = aten.reshape.default
     module.recompile()
     return module

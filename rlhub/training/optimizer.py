@@ -1,5 +1,7 @@
 """AdamW for one parameter group, with its schedule and clipping, as tensor arithmetic that a graph can hold."""
 
+# ruff: noqa: SLF001 - torch documents its _foreach operations under these names.
+
 import math
 from collections.abc import Sequence
 

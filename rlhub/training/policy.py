@@ -187,4 +187,4 @@ def _in_the_form_of(given: Observations, values: Tensor) -> Any:
 
 def agent_of(policy: Policy) -> Agent:
     """What acts behind a policy, for the rest of rlhub."""
-    return policy._agent
+    return policy._agent  # noqa: SLF001 - the one way in

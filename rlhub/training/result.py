@@ -53,7 +53,7 @@ def in_memory(policy: Policy, path: Path | None, description: dict[str, Any], da
 
 def saved_run(run: Run | str | os.PathLike[str]) -> SavedRun:
     if isinstance(run, Run):
-        return run._saved
+        return run._saved  # noqa: SLF001 - users need not see it
     if not isinstance(run, str | os.PathLike):
         raise UsageError(f"A run to start from is what train returned, or its folder, not {run!r:.60}.")
     return SavedRun.read(run)

@@ -134,7 +134,7 @@ class TorchRandom:
     @contextmanager
     def __call__(self, noise: Noise, case: Hashable) -> Iterator[None]:
         # torch.distributions checks its arguments by reading them on the host, unless it is told not to.
-        validates = Distribution._validate_args
+        validates = Distribution._validate_args  # noqa: SLF001 - it has a setter and no getter
         Distribution.set_default_validate_args(False)
         try:
             if self._draws.get(case, True):
