@@ -20,7 +20,6 @@ markdown_extensions:
   - admonition
   - attr_list
   - mkdocs-click
-  - pycon # Shows the docstrings' doctests as code.
   - pymdownx.highlight
   - pymdownx.superfences
   - tables
@@ -39,6 +38,7 @@ plugins:
             # Signatures give the types, and a result's description may take several lines.
             docstring_options: { warnings: false, returns_multiple_items: false, returns_named_value: false }
             docstring_section_style: list
+            extensions: [scripts/docs_doctests.py]
             filters: ["!^_", "^__(call|getitem|init|iter|len)__$"]
             merge_init_into_class: true
             separate_signature: true

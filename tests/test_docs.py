@@ -158,5 +158,6 @@ def test_links_lead_somewhere():
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name}: {target}"
             text = path.read_text("utf-8") if anchor else ""
-            headings = {line.strip("# ").lower().replace(" ", "-") for line in text.splitlines() if line[:1] == "#"}
-            assert not anchor or anchor in headings, f"{page.name}: {target}#{anchor}"
+            headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
+            anchors = {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
+            assert not anchor or anchor in anchors, f"{page.name}: {target}#{anchor}"
