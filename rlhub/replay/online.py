@@ -49,6 +49,23 @@ class OnlineBuffer:
 
     `online` is true on the rows from the ring, and their `index` counts on from the dataset's end. Until the
     first `extend`, batches are all offline.
+
+    Args:
+        capacity: How many online transitions it holds at most.
+        batch_size: How many rows a batch has.
+        offline: A dataset to mix in. It decides the keys and their shapes; without one, the first `extend` does.
+        offline_share: The share of each batch's rows that come from `offline`.
+        keys: The keys to read from `offline`, as for `ReplayBuffer`.
+        device: Where batches arrive. The ring stays on the host.
+        seed: What decides the order of batches.
+
+    Example:
+        >>> import rlhub
+        >>> ds = rlhub.load_dataset("pendulum-mixed")
+        >>> buffer = rlhub.OnlineBuffer(1000, 32, offline=ds, offline_share=0.75)
+        >>> buffer.extend(ds[:10])
+        >>> int(buffer.sample()["online"].sum())
+        8
     """
 
     def __init__(
@@ -83,7 +100,19 @@ class OnlineBuffer:
         return min(self._written, self._capacity)
 
     def extend(self, transitions: Any) -> None:
-        """Add transitions in a batch's layout, in the place of the oldest. Keys that batches lack are dropped."""
+        """Add transitions in a batch's layout, in the place of the oldest. Keys that batches lack are dropped.
+
+        Args:
+            transitions: A TensorDict, or a nested dict of arrays of shape (N, ...). `next.truncated` and `next.done`
+                follow from `next.terminated` if they are missing.
+
+        Example:
+            >>> import rlhub
+            >>> buffer = rlhub.OnlineBuffer(2)
+            >>> buffer.extend({"action": [0, 1, 1], "next": {"reward": [0.0, 0.5, 1.0]}})
+            >>> len(buffer)
+            2
+        """
         given = _leaves(transitions)
         if not self._ring:
             self._allocate(given)
@@ -107,6 +136,18 @@ class OnlineBuffer:
         return rows
 
     def sample(self) -> TensorDict:
+        """Draw the next batch.
+
+        Returns:
+            A TensorDict of size (batch_size,), with the offline rows first. It is the caller's own.
+
+        Example:
+            >>> import rlhub
+            >>> buffer = rlhub.OnlineBuffer(100, 4)
+            >>> buffer.extend({"action": [3], "next": {"reward": [0.5]}})
+            >>> buffer.sample()["action"]
+            tensor([3, 3, 3, 3])
+        """
         if not len(self) and self._offline is None:
             raise UsageError("The buffer is empty. Call extend first, or give it an offline dataset.")
         offline_rows = self._offline_rows if len(self) else self._batch_size
@@ -130,15 +171,37 @@ class OnlineBuffer:
             yield self.sample()
 
     def state_dict(self) -> dict[str, Any]:
-        """The ring's content and the position, as tensors and plain values."""
+        """Give the ring's content and the position, as tensors and plain values.
+
+        Example:
+            >>> import rlhub
+            >>> rlhub.OnlineBuffer(100).state_dict()["capacity"]
+            100
+        """
         held = {key: ring[: len(self)] for key, ring in self._ring.items()}
         return {
-            **{name: getattr(self, f"_{name}") for name in ("capacity", "seed", "written", "position")},
+            "capacity": self._capacity,
+            "seed": self._seed,
+            "written": self._written,
+            "position": self._position,
             "ring": {key: rows.tolist() if rows.dtype.hasobject else torch.tensor(rows) for key, rows in held.items()},
             "offline": None if self._offline is None else self._offline.state_dict(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a state, with its transitions and its seed.
+
+        Args:
+            state: The `state_dict()` of a buffer with the same capacity and offline dataset.
+
+        Example:
+            >>> import rlhub
+            >>> saved, resumed = rlhub.OnlineBuffer(100), rlhub.OnlineBuffer(100)
+            >>> saved.extend({"action": [0, 1]})
+            >>> resumed.load_state_dict(saved.state_dict())
+            >>> len(resumed)
+            2
+        """
         if state["capacity"] != self._capacity or (state["offline"] is None) != (self._offline is None):
             raise UsageError("The state is of a buffer with another capacity or dataset. Build it as it was then.")
         if self._offline is not None:

@@ -106,7 +106,25 @@ def _run(name: str, given: dict[str, Any], *settings: float) -> Tensor:
 
 
 def td0(*, reward: Any, next_value: Any, terminated: Any, gamma: float, done: Any = None) -> Tensor:
-    """G[t] = r[t] + g V'[t]. `done` changes nothing, and is taken only for symmetry."""
+    """Compute one-step targets: G[t] = r[t] + g V'[t].
+
+    Args:
+        reward: The rewards r, of shape (..., T), with time on the last axis. All other tensors have this shape.
+        next_value: The values V' of the next observations. They count as 0 at a termination, and may be NaN there.
+        terminated: True where nothing is bootstrapped.
+        gamma: The discount g, in [0, 1].
+        done: It changes nothing, and is taken only for symmetry.
+
+    Returns:
+        The targets G, of shape (..., T), on the device of the arguments.
+
+    Example:
+        >>> import rlhub
+        >>> end = [False, False, True]
+        >>> steps = dict(reward=[1.0, 1.0, 1.0], next_value=[4.0, 4.0, 4.0], terminated=end)
+        >>> rlhub.values.td0(**steps, gamma=0.5)
+        tensor([3., 3., 1.])
+    """
     (reward, next_value, terminated), dtype = _checked(
         {"reward": reward, "next_value": next_value, "terminated": terminated}
     )
@@ -115,28 +133,123 @@ def td0(*, reward: Any, next_value: Any, terminated: Any, gamma: float, done: An
 
 
 def td_lambda(*, reward: Any, next_value: Any, terminated: Any, done: Any, gamma: float, lmbda: float) -> Tensor:
-    """G[t] = r[t] + g ((1 - l) V'[t] + l G[t + 1]), and r[t] + g V'[t] where the recursion stops."""
+    """Compute TD(lambda) targets: G[t] = r[t] + g ((1 - l) V'[t] + l G[t + 1]).
+
+    Where the recursion stops, G[t] = r[t] + g V'[t].
+
+    Args:
+        reward: The rewards r, of shape (..., T), with time on the last axis. All other tensors have this shape.
+        next_value: The values V' of the next observations. They count as 0 at a termination, and may be NaN there.
+        terminated: True where nothing is bootstrapped.
+        done: True where the recursion stops, as it does at the last step.
+        gamma: The discount g, in [0, 1].
+        lmbda: The decay l of the trace, in [0, 1].
+
+    Returns:
+        The targets G, of shape (..., T), on the device of the arguments.
+
+    Example:
+        >>> import rlhub
+        >>> end = [False, False, True]
+        >>> steps = dict(reward=[1.0, 1.0, 1.0], next_value=[4.0, 4.0, 4.0], terminated=end, done=end)
+        >>> rlhub.values.td_lambda(**steps, gamma=0.5, lmbda=0.5)
+        tensor([2.5625, 2.2500, 1.0000])
+    """
     given = {"reward": reward, "next_value": next_value, "terminated": terminated, "done": done}
     return _run("td_lambda", given, check_fraction("gamma", gamma), check_fraction("lmbda", lmbda))
 
 
 def td1(*, reward: Any, next_value: Any, terminated: Any, done: Any, gamma: float) -> Tensor:
-    """The discounted return, which bootstraps only at a truncation: `td_lambda` with l = 1."""
+    """Compute discounted returns that bootstrap only at a truncation. This is `td_lambda` with l = 1.
+
+    Args:
+        reward: The rewards r, of shape (..., T), with time on the last axis. All other tensors have this shape.
+        next_value: The values V' of the next observations. They count as 0 at a termination, and may be NaN there.
+        terminated: True where nothing is bootstrapped.
+        done: True where the recursion stops, as it does at the last step.
+        gamma: The discount g, in [0, 1].
+
+    Returns:
+        The returns, of shape (..., T), on the device of the arguments.
+
+    Example:
+        >>> import rlhub
+        >>> end = [False, False, True]
+        >>> steps = dict(reward=[1.0, 1.0, 1.0], next_value=[4.0, 4.0, 4.0], terminated=end, done=end)
+        >>> rlhub.values.td1(**steps, gamma=0.5)
+        tensor([1.7500, 1.5000, 1.0000])
+    """
     return td_lambda(reward=reward, next_value=next_value, terminated=terminated, done=done, gamma=gamma, lmbda=1.0)
 
 
 def gae(*, reward: Any, value: Any, next_value: Any, terminated: Any, done: Any, gamma: float, lmbda: float) -> Tensor:
-    """The advantage A[t] = r[t] + g V'[t] - V[t] + g l A[t + 1] (Schulman et al., arXiv:1506.02438)."""
+    """Compute generalised advantage estimates: A[t] = r[t] + g V'[t] - V[t] + g l A[t + 1].
+
+    They are those of Schulman et al., arXiv:1506.02438.
+
+    Args:
+        reward: The rewards r, of shape (..., T), with time on the last axis. All other tensors have this shape.
+        value: The values V of the observations.
+        next_value: The values V' of the next observations. They count as 0 at a termination, and may be NaN there.
+        terminated: True where nothing is bootstrapped.
+        done: True where the recursion stops, as it does at the last step.
+        gamma: The discount g, in [0, 1].
+        lmbda: The decay l of the trace, in [0, 1].
+
+    Returns:
+        The advantages A, of shape (..., T), on the device of the arguments.
+
+    Example:
+        >>> import rlhub
+        >>> end = [False, False, True]
+        >>> steps = dict(reward=[1.0] * 3, value=[2.0] * 3, next_value=[4.0] * 3, terminated=end, done=end)
+        >>> rlhub.values.gae(**steps, gamma=0.5, lmbda=0.5)
+        tensor([ 1.1875,  0.7500, -1.0000])
+    """
     given = {"reward": reward, "value": value, "next_value": next_value, "terminated": terminated, "done": done}
     return _run("gae", given, check_fraction("gamma", gamma), check_fraction("lmbda", lmbda))
 
 
 def n_step(*, reward: Any, next_value: Any, terminated: Any, done: Any, gamma: float, n: int) -> Tensor:
-    """The discounted rewards of up to n steps, and the discounted next value of the last one taken."""
+    """Compute n-step targets: up to n discounted rewards, and the discounted next value of the last step taken.
+
+    Args:
+        reward: The rewards r, of shape (..., T), with time on the last axis. All other tensors have this shape.
+        next_value: The values V' of the next observations. They count as 0 at a termination, and may be NaN there.
+        terminated: True where nothing is bootstrapped.
+        done: True where the recursion stops, as it does at the last step.
+        gamma: The discount g, in [0, 1].
+        n: How many rewards to add up at most.
+
+    Returns:
+        The targets, of shape (..., T), on the device of the arguments.
+
+    Example:
+        >>> import rlhub
+        >>> end = [False, False, True]
+        >>> steps = dict(reward=[1.0, 1.0, 1.0], next_value=[4.0, 4.0, 4.0], terminated=end, done=end)
+        >>> rlhub.values.n_step(**steps, gamma=0.5, n=2)
+        tensor([2.5000, 1.5000, 1.0000])
+    """
     given = {"reward": reward, "next_value": next_value, "terminated": terminated, "done": done}
     return _run("n_step", given, check_fraction("gamma", gamma), check_count("n", n))
 
 
 def return_to_go(*, reward: Any, done: Any, gamma: float) -> Tensor:
-    """R[t] = r[t] + g R[t + 1]. It never bootstraps."""
+    """Compute discounted sums of rewards, which never bootstrap: R[t] = r[t] + g R[t + 1].
+
+    Args:
+        reward: The rewards r, of shape (..., T), with time on the last axis. All other tensors have this shape.
+        done: True where the recursion stops, as it does at the last step.
+        gamma: The discount g, in [0, 1].
+
+    Returns:
+        The sums R, of shape (..., T), on the device of the arguments.
+
+    Example:
+        >>> import rlhub
+        >>> end = [False, False, True]
+        >>> rlhub.values.return_to_go(reward=[1.0, 1.0, 1.0], done=end, gamma=0.5)
+        tensor([1.7500, 1.5000, 1.0000])
+    """
     return _run("return_to_go", {"reward": reward, "done": done}, check_fraction("gamma", gamma))

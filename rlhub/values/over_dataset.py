@@ -23,9 +23,18 @@ _METHODS = ("gae", "td0", "td1", "td_lambda", "n_step", "return_to_go")
 
 
 class Estimate(NamedTuple):
-    """One value for each step, on the CPU."""
+    """The result of `estimate`: two tensors of shape (steps,), on the CPU.
+
+    Example:
+        >>> import rlhub
+        >>> ds = rlhub.load_dataset("pendulum-mixed").select([0])
+        >>> values, valid = rlhub.values.estimate(ds, None, "return_to_go")
+        >>> values.shape, bool(valid.all())
+        (torch.Size([200]), True)
+    """
 
     values: torch.Tensor
+    """The estimate for each step."""
     valid: torch.Tensor
     """False, with the value 0, on a last step that would bootstrap from an unknown observation."""
 
@@ -56,13 +65,27 @@ def estimate(
     """Run an estimator over a whole dataset. Attach the result with `dataset.with_column(name, result.values)`.
 
     Args:
+        dataset: A dataset or a view, with rewards.
         value_fn: From a batch of observations on `device` (a tensor, or a TensorDict if they are nested; floats
             as float32) to one value each. It sees each known observation once, without gradients.
         method: `gae`, `td0`, `td1`, `td_lambda`, `n_step`, or `return_to_go`, which needs no `value_fn`.
+        gamma: The discount.
+        lmbda: The decay of the trace, for `gae` and `td_lambda`.
+        n: How many rewards `n_step` adds up at most.
         batch_size: Unless it is given, it follows from the size of an observation and the device's free memory,
             and is halved whenever `value_fn` runs out of memory.
         device: Where `value_fn` and the estimator run. Data that takes at most a quarter of a GPU's free memory
             stays there for the next call, until the dataset is deleted or another one is estimated there.
+
+    Returns:
+        An `Estimate`, whose `values` and `valid` have the shape (len(dataset),) and are on the CPU.
+
+    Example:
+        >>> import rlhub, torch
+        >>> ds = rlhub.load_dataset("pendulum-mixed").select([0])
+        >>> advantages = rlhub.values.estimate(ds, torch.nn.Linear(3, 1), "gae").values
+        >>> ds.with_column("advantage", advantages)[:5]["advantage"].shape
+        torch.Size([5])
     """
     view = view_behind(dataset)
     if method not in _METHODS:
