@@ -3,6 +3,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import rlhub
+from rlhub.replay.buffer import with_seed
 from rlhub.replay.device_gather import DeviceGather, draws
 
 from support.gathers import CASES, as_rows, assert_same_batch, rich_dataset, sampled
@@ -18,7 +19,7 @@ def host(request, tmp_path):
 
 
 def test_the_gather_gives_the_hosts_batches_without_waiting(host):
-    gather, rows = DeviceGather(host, CUDA), as_rows(draws(host._with_seed(0), 5), CUDA)
+    gather, rows = DeviceGather(host, CUDA), as_rows(draws(with_seed(host, 0), 5), CUDA)
     torch.cuda.set_sync_debug_mode("error")
     try:
         batch = gather(rows)
@@ -30,8 +31,8 @@ def test_the_gather_gives_the_hosts_batches_without_waiting(host):
 
 @pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
 def test_a_cuda_graph_gathers_new_draws(host, compiled):
-    on_device, drawn = DeviceGather(host, CUDA), host._with_seed(0)
-    rows = as_rows(draws(host._with_seed(1), 2), CUDA)
+    on_device, drawn = DeviceGather(host, CUDA), with_seed(host, 0)
+    rows = as_rows(draws(with_seed(host, 1), 2), CUDA)
     gather = on_device
     if compiled:
         torch.compiler.reset()

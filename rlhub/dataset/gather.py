@@ -85,23 +85,26 @@ class Steps:
         return done
 
     def column(self, key: Key, ahead: int | Array = 0) -> Array:
+        """A stored column's rows at these steps, or `ahead` rows later."""
         column = self.view.columns[key]
         rows = self._rows.get(column.layout)
         if rows is None:
             first_rows = column.layout.first_rows
             rows = self.index if first_rows is self.view.starts else first_rows.take(self.episode) + self.step
             self._rows[column.layout] = rows
-        return column.take(rows if isinstance(ahead, int) and not ahead else rows + ahead, self.episode)
+        if not isinstance(ahead, int) or ahead != 0:
+            rows = rows + ahead
+        return column.take(rows, self.episode)
 
     def read(self, key: Key) -> Array:
         """The value of a batch key. Each call gives an array of its own."""
         match key:
             case ("next", "observation", *_):
-                return self.column(key[1:], 1)
+                return self.column(key[1:], ahead=1)
             case ("next", "action", *_):
-                return self.column(key[1:], ~self.last)
+                return self.column(key[1:], ahead=~self.last)  # A last step has none, and repeats its own.
             case ("next", "info", *name):  # Only on the host, since the number of last steps depends on the data.
-                values = self.column(key[1:], ~self.last)
+                values = self.column(key[1:], ahead=~self.last)
                 ended = np.broadcast_to(self.episode, self.step.shape)[self.last]
                 values[self.last] = self.view.episode_columns[*FINAL_INFO, *name].per_episode(ended)
                 return values

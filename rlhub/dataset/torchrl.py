@@ -11,7 +11,7 @@ from torchrl.data.replay_buffers import ImmutableDatasetWriter, Storage
 from rlhub.core.trees import Key, KeyLike, key_list
 from rlhub.dataset.arguments import positions
 from rlhub.dataset.gather import all_keys, transition_keys
-from rlhub.dataset.sampleable import Drawable, steps_with_successor
+from rlhub.dataset.sampleable import ValidIndices, steps_with_successor
 from rlhub.dataset.tensors import floats_as_single, tensordict_of
 from rlhub.dataset.view import View, match_keys
 from rlhub.errors import UsageError
@@ -20,7 +20,7 @@ from rlhub.errors import UsageError
 class DatasetStorage(Storage):  # type: ignore[misc]
     """The transitions that can be learnt from, read from the store's files when they are asked for."""
 
-    def __init__(self, drawable: Drawable, keys: list[Key]) -> None:
+    def __init__(self, drawable: ValidIndices, keys: list[Key]) -> None:
         super().__init__(drawable.size)
         self._drawable, self._keys = drawable, keys
 
@@ -59,7 +59,7 @@ def _as_it_is(batch: TensorDict) -> TensorDict:
 def replay_buffer(view: View, keys: Iterable[KeyLike] | None, **options: Any) -> ReplayBuffer:
     wanted = [*transition_keys(view), ("episode",)] if keys is None else match_keys(key_list(keys), all_keys(view))
     bootstraps = any(key[:2] == ("next", "observation") for key in wanted)
-    drawable = Drawable(view, steps_with_successor(view) if bootstraps else view.lengths)
+    drawable = ValidIndices(view, steps_with_successor(view) if bootstraps else view.lengths)
     if not drawable.size:
         raise UsageError("The dataset has no transition to draw. Select at least one episode of two steps.")
     storage = DatasetStorage(drawable, wanted)

@@ -14,26 +14,27 @@ from tensordict import TensorDict
 from rlhub.core.episode import OBSERVATION
 from rlhub.core.images import is_image
 from rlhub.core.trees import Array, Key, KeyLike
+from rlhub.core.wording import counted
 from rlhub.dataset.dataset import Dataset, concat, view_behind
 from rlhub.dataset.gather import Steps
-from rlhub.dataset.sampleable import Drawable
+from rlhub.dataset.sampleable import ValidIndices
 from rlhub.dataset.tensors import checked_device
 from rlhub.errors import UsageError, check_count, check_fraction
 from rlhub.replay import placement
 from rlhub.replay.batch_spec import Gather, source_of
-from rlhub.replay.collate import Delivery
+from rlhub.replay.collate import Collator
 from rlhub.replay.goals import with_goals
-from rlhub.replay.index_sampler import GOALS, SHIFTS, Order, Run, Shard
+from rlhub.replay.index_sampler import GOALS, SHIFTS, BatchChunk, IndexSampler, Shard
 from rlhub.replay.normalization import Rule, moments
 from rlhub.replay.transforms import Finish, Transform
-from rlhub.samplers import Goals, Prioritized, Sampler, Slices, Weighted, check_sampler
+from rlhub.samplers import Sampler, check_sampler
 
 if TYPE_CHECKING:
     from rlhub.replay.sum_tree import Priorities
 
 # Small batches are gathered many at a time, which spreads NumPy's cost for each call. More would leave the cache.
-_RUN_BYTES = 2 << 20
-_RUN_BATCHES = 64
+_CHUNK_BYTES = 2 << 20
+_CHUNK_BATCHES = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,22 +59,26 @@ class Settings:
 
 @dataclass(frozen=True)
 class Gathered:
-    run: Run
+    """A chunk's values, before they are moved to the device and split into batches."""
+
+    chunk: BatchChunk
     values: dict[Key, Any]
     shifts: Array | None
 
 
 def read_drawn(gather: Gather, steps: Steps, draws: Mapping[str, Any]) -> dict[Key, Any]:
-    """The values at the steps that `Batches.draw` chose, on the host or on a device."""
-    if isinstance(gather.shape, Goals):
-        steps = with_goals(steps, gather.shape, draws["goals"])
+    """The values at the steps that `BatchSource.draw` chose, on the host or on a device."""
+    if gather.goals:
+        steps = with_goals(steps, gather.goals, draws["goals"])
     values = gather.read(steps)
     if "weights" in draws:
         values["priority_weight",] = steps.view.xp.array(draws["weights"])
     return values
 
 
-class Batches:
+class BatchSource:
+    """The tables that batches are read from. It has no position, so several cursors may share it."""
+
     def __init__(self, settings: Settings, *, only_draws: bool = False) -> None:
         """With `only_draws` the host will hardly read, so its compiled gather is not loaded."""
         self.settings, sampler = settings, settings.sampler
@@ -83,46 +88,47 @@ class Batches:
         check_count("batch_size", settings.batch_size)
         check_count("seed", settings.seed, least=0)
         self.dataset = concat(settings.datasets)
-        self.shape = sampler.layout
         self.reader = Gather(
             view_behind(self.dataset),
-            self.shape,
+            sampler.layout,
             settings.keys,
             n_step=check_count("n_step", settings.n_step),
             gamma=check_fraction("gamma", settings.gamma),
             frame_stack=check_count("frame_stack", settings.frame_stack),
         )
-        counts = self.reader.drawable_counts()
+        counts = self.reader.valid_counts()
         self._sizes, self._shares = self._sources(counts)
         frames = self._frames_to_shift()
         device = checked_device(settings.device)
         self.finish = Finish(settings.dtype, moments(self.dataset, settings.normalize), frames, settings.random_shift)
-        self._delivery = Delivery(device, self.finish)
+        self._collator = Collator(device, self.finish)
 
         self.view = view = self.reader.readable_view(np.float32 if settings.dtype == torch.float32 else np.float64)
         read = [key for key in dict.fromkeys(map(source_of, self.reader.keys)) if key in view.columns]
         resident = device and placement.on_device(view, read, device, settings.dtype)
-        self.needs_prefetch = self._delivery.is_remote and not resident
-        self.drawable = Drawable(resident or (view if only_draws else placement.on_host(view, read)), counts)
+        self.is_off_host = self._collator.is_remote
+        self.needs_prefetch = self.is_off_host and not resident
+        self.valid = ValidIndices(resident or (view if only_draws else placement.on_host(view, read)), counts)
 
         self._weight_trees: list[Priorities] = []
-        if isinstance(sampler, Weighted):
+        if sampler.weight_function is not None:
             from rlhub.replay.weighting import weight_trees
 
-            self._weight_trees = weight_trees(sampler, self.dataset, self.drawable, self._sizes)
-        self.priorities = self._new_priorities()
-        fitting = _RUN_BYTES // (self.reader.bytes_per_draw() * settings.batch_size)
+            self._weight_trees = weight_trees(sampler, self.dataset, self.valid, self._sizes)
+        self.priorities = self.new_priorities()
+        fitting = _CHUNK_BYTES // (self.reader.bytes_per_draw() * settings.batch_size)
         # With priorities, the next batch depends on the update after this one.
-        self.run_batches = 1 if self.priorities else min(max(fitting, 1), _RUN_BATCHES)
+        self.chunk_batches = 1 if self.priorities else min(max(fitting, 1), _CHUNK_BATCHES)
 
-    def _new_priorities(self) -> list[Priorities]:
-        sampler = self.settings.sampler
-        if not isinstance(sampler, Prioritized):
+    def new_priorities(self) -> list[Priorities]:
+        """A sum tree for each source with all steps at priority 1, or none if the sampler has no priorities."""
+        if (scaling := self.settings.sampler.priority_scaling) is None:
             return []
         from rlhub.replay import sum_tree
 
-        self._drawable_numbers = sum_tree.drawable_numbers
-        return [sum_tree.Priorities(size, (1 + sampler.epsilon) ** sampler.alpha) for size in self._sizes]
+        self._valid_numbers = sum_tree.valid_numbers
+        epsilon, alpha = scaling
+        return [sum_tree.Priorities(size, (1 + epsilon) ** alpha) for size in self._sizes]
 
     def _sources(self, counts: Array) -> tuple[list[int], list[float]]:
         """How many steps can be drawn from each source, and its share of the rows."""
@@ -136,10 +142,10 @@ class Batches:
             name = f"Dataset {number}" if len(datasets) > 1 else "The dataset"
             if not len(dataset):
                 raise UsageError(f"{name} is empty: its view selects no episode. Check the selection.")
-            if not part.any() and isinstance(self.shape, Slices):
+            if not part.any() and self.reader.window:
                 raise UsageError(
-                    f"{name} has no window of {self.shape.length} steps: its longest episode has "
-                    f"{view_behind(dataset).lengths.max()}. Use a shorter window, or pad=True."
+                    f"{name} has no window of {counted(self.reader.window.length, 'step')}: its longest episode "
+                    f"has {view_behind(dataset).lengths.max()}. Use a shorter window, or pad=True."
                 )
             if not part.any():
                 raise UsageError(
@@ -161,16 +167,16 @@ class Batches:
     def reseed(self, seed: int) -> None:
         self.settings = replace(self.settings, seed=seed)
 
-    def with_seed(self, seed: int) -> Batches:
+    def with_seed(self, seed: int) -> BatchSource:
         """The batches of another seed. They share every table with these, except for the priorities."""
         other = copy.copy(self)
         other.reseed(check_count("seed", seed, least=0))
-        other.priorities = other._new_priorities()
+        other.priorities = other.new_priorities()
         return other
 
-    def order(self, shard: Shard) -> Order:
+    def index_sampler(self, shard: Shard) -> IndexSampler:
         settings = self.settings
-        return Order(
+        return IndexSampler(
             settings.sampler,
             self._sizes,
             self._shares,
@@ -178,37 +184,38 @@ class Batches:
             seed=settings.seed,
             shard=shard,
             trees=self.priorities or self._weight_trees,
+            valid=self.valid,
         )
 
-    def draw(self, order: Order, run: Run) -> dict[str, Array]:
-        """All that is random in a run, with a row for each of its rows."""
-        numbers, importance = order.choose(run)
+    def draw(self, indices: IndexSampler, chunk: BatchChunk) -> dict[str, Array]:
+        """All that is random in a chunk, with a row for each of its rows."""
+        numbers, importance = indices.choose(chunk)
         draws = {"numbers": numbers}
         if importance is not None:
             draws["weights"] = importance
-        if isinstance(self.shape, Goals):
-            draws["goals"] = order.randomness(GOALS, run, 2)
+        if self.reader.goals:
+            draws["goals"] = indices.randomness(GOALS, chunk, 2)
         if self.finish.frames:
-            uniform = np.stack([order.randomness(SHIFTS, run, 2, part) for part in range(len(self.finish.frames))], 1)
+            parts = range(len(self.finish.frames))
+            uniform = np.stack([indices.randomness(SHIFTS, chunk, 2, part) for part in parts], 1)
             draws["shifts"] = (uniform * (2 * self.settings.random_shift + 1)).astype(np.int64)
         return draws
 
-    def gather(self, order: Order, run: Run) -> Gathered:
+    def gather(self, indices: IndexSampler, chunk: BatchChunk) -> Gathered:
         """The work on the host, which may run on a background thread."""
-        draws = self.draw(order, run)
-        values = read_drawn(self.reader, self.drawable.steps(draws["numbers"]), draws)
-        return Gathered(run, self._delivery.stage(values), draws.get("shifts"))
+        draws = self.draw(indices, chunk)
+        values = read_drawn(self.reader, self.valid.steps(draws["numbers"]), draws)
+        return Gathered(chunk, self._collator.stage(values), draws.get("shifts"))
 
     def deliver(self, gathered: Gathered) -> list[TensorDict]:
-        run, window = gathered.run, (self.shape.length,) if isinstance(self.shape, Slices) else ()
-        return self._delivery.batches(
-            gathered.values, gathered.shifts, run.batches, torch.Size((run.batch_size, *window))
-        )
+        chunk, window = gathered.chunk, self.reader.window
+        size = (chunk.batch_size, window.length) if window else (chunk.batch_size,)
+        return self._collator.batches(gathered.values, gathered.shifts, chunk.batches, torch.Size(size))
 
     def set_priorities(self, index: Array, priority: Array) -> None:
-        sampler, drawable = self.settings.sampler, self.drawable
-        assert isinstance(sampler, Prioritized)
-        numbers, first = self._drawable_numbers(drawable.view.starts, drawable.firsts, drawable.counts, index), 0
+        scaling, valid = self.settings.sampler.priority_scaling, self.valid
+        assert scaling is not None
+        numbers, first = self._valid_numbers(valid.view.starts, valid.firsts, valid.counts, index), 0
         for size, tree in zip(self._sizes, self.priorities, strict=True):
-            tree.update(numbers, first, priority, sampler.epsilon, sampler.alpha)
+            tree.update(numbers, first, priority, *scaling)
             first += size

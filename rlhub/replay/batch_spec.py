@@ -16,7 +16,7 @@ from rlhub.dataset.view import View, match_keys
 from rlhub.errors import UsageError
 from rlhub.replay.goals import GoalSteps
 from rlhub.replay.n_step import Span, span_of
-from rlhub.samplers import Goals, Offsets, Shape, Slices
+from rlhub.samplers import SampleLayout
 from rlhub.store.reader import Leaf
 
 GOAL: Key = ("goal",)
@@ -30,26 +30,30 @@ def source_of(key: Key) -> Key:
 
 
 class Gather:
+    """The keys of a buffer's batches, and how each is read around a drawn step."""
+
     def __init__(
         self,
         view: View,
-        shape: Shape | None,
+        layout: SampleLayout | None,
         keys: str | Iterable[KeyLike] | None,
         *,
         n_step: int,
         gamma: float,
         frame_stack: int,
     ) -> None:
-        self.view, self.shape = view, shape
+        self.view = view
+        layout = layout or SampleLayout()
+        self.window, self.goals, self._key_offsets = layout.window, layout.goals, layout.key_offsets
         self._gamma, self._frame_stack = gamma, frame_stack
         # No span outlasts its episode, and a device works through every step that one may take.
         self._n_step = n_step if n_step <= 2 else min(n_step, int(view.lengths.max(initial=2)))
-        self._discounts = float(gamma) ** np.arange(self._n_step + 1)
-        self._has_rewards = REWARD in view.columns or isinstance(shape, Goals)
+        self.discounts = float(gamma) ** np.arange(self._n_step + 1)
+        self._has_rewards = REWARD in view.columns or self.goals is not None
         self.keys = self._choose_keys(keys)
         self._needs_next_action = any(covers(NEXT + ACTION, key) for key in self.keys)
-        self._has_own_keys = isinstance(shape, Goals) or any(key in _N_STEP_KEYS for key in self.keys)
-        self._offsets = self._offsets_by_name()
+        self._has_own_keys = self.goals is not None or any(key in _N_STEP_KEYS for key in self.keys)
+        self.offsets = self._offsets_by_name()
 
     def _choose_keys(self, names: str | Iterable[KeyLike] | None) -> list[Key]:
         view = self.view
@@ -60,9 +64,9 @@ class Gather:
             available.append(_RETURN_TO_GO)
         if self._n_step > 1:
             usual += _N_STEP_KEYS
-        if isinstance(self.shape, Goals):
+        if self.goals:
             usual += [*(GOAL + key[1:] for key in view.keys_under(OBSERVATION)), NEXT + REWARD, ("goal_index",)]
-        if isinstance(self.shape, Slices):
+        if self.window:
             always.append(("episode",))
             usual.append(("next", "valid"))
         available = list(dict.fromkeys([*usual, *available]))
@@ -72,40 +76,42 @@ class Gather:
             return [key for name in given for key in match_keys([name], usual if dotted(name) == "next" else available)]
 
         if names is None:
-            chosen = usual + (named(self.shape.offsets) if isinstance(self.shape, Offsets) else [])
+            chosen = usual + named(self._key_offsets)
         else:
             # These are there whenever the sampler gives them, so naming them is no mistake.
             chosen = named(name for name in key_list(names) if dotted(name) not in ("mask", "priority_weight"))
-        if isinstance(self.shape, Slices) and any(covers(NEXT + OBSERVATION, key) for key in chosen):
+        if self.window and any(covers(NEXT + OBSERVATION, key) for key in chosen):
             always.append(("next", "valid"))
         return list(dict.fromkeys([*chosen, *always]))
 
     def _offsets_by_name(self) -> list[tuple[Key, Array, list[Key]]]:
-        """For each name given to `Offsets`: its mask's key, its offsets, and the keys that it moves."""
+        """For each name that has offsets: its mask's key, its offsets, and the keys that it moves."""
         found: list[tuple[Key, Array, list[Key]]] = []
-        for name, offsets in self.shape.offsets.items() if isinstance(self.shape, Offsets) else ():
+        for name, offsets in self._key_offsets.items():
             keys = match_keys([name], self.keys)
+            if self.goals and any(key[0] in ("goal", "goal_index") for key in keys):
+                raise UsageError(f"A row has one goal, so {dotted(name)} takes no offsets. Leave it out of them.")
             if any(key in moved for _, _, moved in found for key in keys):
                 raise UsageError(f"Offsets names {dotted(name)} twice, once as part of a group. Name each key once.")
             whole = next(keys[0][:n] for n in range(1, len(keys[0]) + 1) if covers(name, keys[0][:n]))
             found.append((("mask", *whole), np.array(list(offsets)), keys))
         return found
 
-    def drawable_counts(self) -> Array:
+    def valid_counts(self) -> Array:
         """How many of each episode's first steps may be drawn."""
         view = self.view
-        if isinstance(self.shape, Slices):
-            return view.lengths if self.shape.pad else np.maximum(view.lengths - self.shape.length + 1, 0)
+        if self.window:
+            return view.lengths if self.window.pad else np.maximum(view.lengths - self.window.length + 1, 0)
         if not self._needs_next_action and not any(covers(NEXT + OBSERVATION, key) for key in self.keys):
             return view.lengths
-        if isinstance(self.shape, Goals):  # The data's terminations do not count, so none excuses a successor.
-            counts: Array = view.lengths - (~view.final_known | self._needs_next_action)
-            return counts
+        if self.goals:  # The data's terminations do not count, so none excuses a successor.
+            keeps_last_step = view.final_known & (not self._needs_next_action)
+            return np.where(keeps_last_step, view.lengths, view.lengths - 1)
         return steps_with_successor(view, needs_next_action=self._needs_next_action)
 
     def bytes_per_draw(self) -> int:
-        repeats = self.shape.length if isinstance(self.shape, Slices) else 1
-        repeats = max([repeats, *(len(offsets) for _, offsets, _ in self._offsets)])
+        repeats = self.window.length if self.window else 1
+        repeats = max([repeats, *(len(offsets) for _, offsets, _ in self.offsets)])
         return row_bytes(self.view, map(source_of, self.keys)) * repeats * self._frame_stack
 
     def readable_view(self, dtype: Any) -> View:
@@ -122,21 +128,21 @@ class Gather:
     def for_arrays_of(self, xp: Any) -> "Gather":
         """This gather with its constants on a device, so that reading there copies nothing from the host."""
         moved = copy.copy(self)
-        moved._discounts = xp.asarray(self._discounts)
-        moved._offsets = [(mask, xp.asarray(offsets), keys) for mask, offsets, keys in self._offsets]
+        moved.discounts = xp.asarray(self.discounts)
+        moved.offsets = [(mask, xp.asarray(offsets), keys) for mask, offsets, keys in self.offsets]
         return moved
 
     def read(self, drawn: Steps) -> dict[Key, Any]:
         xp = drawn.view.xp
         values: dict[Key, Any] = {}
-        if isinstance(self.shape, Slices):
-            wanted = drawn.step[:, None] + xp.arange(self.shape.length)
-            if self.shape.pad:
+        if self.window:
+            wanted = drawn.step[:, None] + xp.arange(self.window.length)
+            if self.window.pad:
                 values["mask",] = wanted <= drawn.last_step[:, None]
                 wanted = xp.minimum(wanted, drawn.last_step[:, None])
             drawn = drawn.moved_to(wanted)
         places = dict.fromkeys(self.keys, drawn)
-        for mask, offsets, keys in self._offsets:
+        for mask, offsets, keys in self.offsets:
             wanted = drawn.step[:, None] + offsets
             moved = drawn.moved_to(xp.minimum(xp.maximum(wanted, 0), widened(drawn.last_step, wanted)))
             places |= dict.fromkeys(keys, moved)
@@ -166,7 +172,7 @@ class Gather:
                 case ("steps_to_next_obs",):
                     return xp.array(span.taken[..., None])
                 case ("next", "discount"):
-                    return xp.where(span.end.terminated, 0.0, self._discounts.take(span.taken))[..., None]
+                    return xp.where(span.end.terminated, 0.0, self.discounts.take(span.taken))[..., None]
                 case ("next", "reward") if span.reward is not None:
                     return span.reward[..., None]
             steps = span.end

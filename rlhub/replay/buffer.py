@@ -1,14 +1,7 @@
-"""`ReplayBuffer`: a position in the order of batches, and what has been made ahead of it."""
+"""`ReplayBuffer`: batches from a dataset, in an order that can be resumed."""
 
 import itertools
-import os
-import re
-import sys
-import weakref
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -17,19 +10,19 @@ from tensordict import TensorDict
 from torch.utils.data import IterableDataset
 
 from rlhub.core.timers import Timers
-from rlhub.core.trees import Array, KeyLike, as_leaf, key_list
+from rlhub.core.trees import KeyLike, as_leaf, key_list
 from rlhub.dataset.arguments import positions
 from rlhub.dataset.dataset import Dataset
 from rlhub.errors import UsageError, check_count
-from rlhub.replay.batch_source import Batches, Gathered, Settings
-from rlhub.replay.distributed import Passes, pass_batches_through, rank_shard, worker_shard
-from rlhub.replay.index_sampler import Shard
+from rlhub.replay.batch_source import BatchSource, Settings
+from rlhub.replay.cursor import Cursor
+from rlhub.replay.dataloader import BatchLoader, loader_of
+from rlhub.replay.default_convert import let_tensordicts_through
+from rlhub.replay.distributed import rank_shard
 from rlhub.replay.normalization import Normalize, rules_of
-from rlhub.replay.transforms import Transform, transformed
-from rlhub.samplers import Sampler, Slices, Uniform
-
-# An endless sampler's passes in a DataLoader start this many batches apart, so that they never overlap.
-_PASS_BATCHES = 1 << 28
+from rlhub.replay.state import restore, state_of
+from rlhub.replay.transforms import Transform
+from rlhub.samplers import Sampler, Uniform
 
 
 class ReplayBuffer(IterableDataset[TensorDict]):
@@ -37,7 +30,8 @@ class ReplayBuffer(IterableDataset[TensorDict]):
 
     Args:
         dataset: A dataset, or a list of them to mix. `index` then counts through their concatenation.
-        sampler: One of `rlhub.samplers`, or your own subclass of its `Weighted`. By default, uniform.
+        batch_size: How many rows a batch has.
+        sampler: One of `rlhub.samplers`, or your own subclass of its `Sampler` or `Weighted`. By default, uniform.
         keys: The keys to read, with dots for nesting. Beyond the usual ones there are `episode`, `step`, `info`,
             `return_to_go`, `next.action`, `next.last`, `next.valid` and `next.discount`.
         n_step: Make `next.*` describe the step up to this many ahead.
@@ -52,11 +46,21 @@ class ReplayBuffer(IterableDataset[TensorDict]):
         dtype: What floats are cast to. None keeps the stored dtypes.
         device: Where batches arrive. The data stays there if it fits, and is prefetched otherwise.
         prefetch: Gather at least this many batches ahead, on a thread.
+        seed: What decides the order of batches.
         rank: With `world_size`, which shard to draw. By default they are those of torch.distributed.
+        world_size: How many ranks there are.
         timers: Receives the time spent on `sampling` and on `transfer`.
+
+    Example:
+        >>> import rlhub
+        >>> buffer = rlhub.ReplayBuffer(rlhub.load_dataset("pendulum-mixed"), 32, n_step=3, frame_stack=2)
+        >>> batch = buffer.sample()
+        >>> batch["observation"].shape, batch["action"].shape, batch["next", "reward"].shape
+        (torch.Size([32, 2, 3]), torch.Size([32, 1]), torch.Size([32, 1]))
     """
 
     _only_draws = False
+    _is_rank_given = False
 
     def __init__(
         self,
@@ -100,124 +104,103 @@ class ReplayBuffer(IterableDataset[TensorDict]):
             seed=seed,
         )
         shard, prefetch = rank_shard(rank, world_size), check_count("prefetch", prefetch, least=0)
-        self._start(Batches(settings, only_draws=self._only_draws), shard, prefetch)
-        self._timers = timers
-
-    def _start(self, batches: Batches, shard: Shard, prefetch: int) -> None:
-        self._batches, self._rank, self._prefetch, self._passes = batches, shard, prefetch, Passes()
-        self._timers = None
-        self._position = 0
-        self._first_pass: int | None = None
-        """In a worker, the epoch that the buffer was in when it left the parent."""
-        self._forget(shard)
-        _LIVE.add(self)
-
-    def _with_seed(self, seed: int) -> "ReplayBuffer":
-        """A buffer at the start of another seed's order. It shares this one's tables, but not its priorities."""
-        other = object.__new__(type(self))
-        other._start(self._batches.with_seed(seed), self._rank, self._prefetch)
-        other._timers = self._timers
-        return other
-
-    def _forget(self, shard: Shard) -> None:
-        """Drop all that was made ahead. A thread that is still at work keeps the old order to itself."""
-        self._order = self._batches.order(shard)
-        self._ready: list[TensorDict] = []
-        self._ahead: deque[tuple[int, Future[Gathered]]] = deque()
-        self._thread: ThreadPoolExecutor | None = None
+        self._cursor = Cursor(BatchSource(settings, only_draws=self._only_draws), shard, prefetch, timers)
+        self._is_rank_given = rank is not None
 
     @property
     def dataset(self) -> Dataset:
         """The dataset that `index` counts in."""
-        return self._batches.dataset
+        return self._cursor.source.dataset
 
     def __len__(self) -> int:
         """How many steps, or windows, can be drawn."""
-        return self._batches.drawable.size
+        return self._cursor.source.valid.size
 
     def __repr__(self) -> str:
-        settings = self._batches.settings
+        settings = self._cursor.source.settings
         return f"ReplayBuffer({len(self):,} to draw from, batch_size={settings.batch_size}, {settings.sampler})"
 
     def sample(self) -> TensorDict:
-        """The next batch. It is the caller's own."""
-        if not self._ready:
-            self._refill()
-        self._position += 1
-        transform = self._batches.settings.transform
-        return self._ready.pop() if transform is None else transformed(self._ready.pop(), transform)
+        """Draw the next batch.
 
-    def _refill(self) -> None:
-        if self._first_pass is None:
-            self._begin_pass_if_worker()
-        with self._timers("sampling") if self._timers else nullcontext():
-            gathered = self._next_gathered()
-        with self._timers("transfer") if self._timers else nullcontext():
-            self._ready = self._batches.deliver(gathered)[::-1]
+        Returns:
+            A TensorDict of size (batch_size,), or (batch_size, length) for windows. It is the caller's own.
 
-    def _next_gathered(self) -> Gathered:
-        batches, order = self._batches, self._order
-        ahead = max(self._prefetch, 2 * batches.needs_prefetch)
-        if not ahead or batches.priorities:
-            return batches.gather(order, order.run(self._position, batches.run_batches))
-        self._thread = self._thread or ThreadPoolExecutor(1, thread_name_prefix="rlhub-prefetch")
-        while len(self._ahead) < 2 or self._ahead[-1][0] < self._ahead[0][0] + ahead:
-            run = order.run(self._ahead[-1][0] if self._ahead else self._position, batches.run_batches)
-            self._ahead.append((run.position + run.batches, self._thread.submit(batches.gather, order, run)))
-        try:
-            return self._ahead.popleft()[1].result()
-        except BaseException:  # After Ctrl-C too, the next call must give the batch that this one did not.
-            self._forget(order.shard)
-            raise
-
-    def _draw(self, count: int) -> dict[str, Array]:
-        """Pass over the next `count` batches, and give only what is random in them."""
-        check_count("count", count)
-        if self._first_pass is None:
-            self._begin_pass_if_worker()
-        if self._order.has_short_batches:
-            raise UsageError("Batches that are drawn together must all have one size. Use Epochs(drop_last=True).")
-        if self._ahead:
-            self._forget(self._order.shard)
-        batches, position, end = self._batches, self._position, self._position + count
-        pieces = []
-        while position < end:
-            run = self._order.run(position, 1 if batches.priorities else end - position)
-            pieces.append(batches.draw(self._order, run))
-            position += run.batches
-        joined = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-        self._ready, self._position = [], end
-        return {name: rows.reshape(count, -1, *rows.shape[1:]) for name, rows in joined.items()}
-
-    def _begin_pass_if_worker(self) -> None:
-        if (shard := worker_shard(self._rank)) is None:
-            return
-        if self._batches.priorities:
-            raise UsageError("Priorities cannot reach a DataLoader's workers. Call sample() in the training loop.")
-        if self._first_pass is None:
-            self._first_pass = self._position // (self._order.epoch_batches or _PASS_BATCHES)
-        self._forget(shard)
-        self._position = (self._first_pass + self._passes.begin(shard)) * (self._order.epoch_batches or _PASS_BATCHES)
+        Example:
+            >>> import rlhub
+            >>> buffer = rlhub.ReplayBuffer(rlhub.load_dataset("pendulum-mixed"), 32)
+            >>> buffer.sample().batch_size
+            torch.Size([32])
+        """
+        return self._cursor.sample()
 
     def __iter__(self) -> Iterator[TensorDict]:
         """With `Epochs`, the rest of the current epoch. Otherwise batches without end."""
-        pass_batches_through(sys._getframe(1))
-        self._begin_pass_if_worker()
-        epoch = self._order.epoch_batches
-        return (self.sample() for _ in (range(epoch - self._position % epoch) if epoch else itertools.count()))
+        cursor = self._cursor
+        cursor.begin_pass_if_worker()
+        epoch = cursor.indices.epoch_batches
+        return (self.sample() for _ in (range(epoch - cursor.position % epoch) if epoch else itertools.count()))
+
+    def dataloader(self, *, num_workers: int = 0, batches_per_epoch: int | None = None, **options: Any) -> BatchLoader:
+        """Make a `torch.utils.data.DataLoader` that has the right length, can be resumed, and suits Lightning.
+
+        Its passes, end to end, are the batches that `sample()` gives from the start, with any number of workers. It
+        has its own position, and shares the buffer's priorities. After a pass that is broken off, the next one
+        starts where it would have started anyway.
+
+        Args:
+            num_workers: How many processes gather batches. With 0, this one does.
+            batches_per_epoch: The loader's `len()`, which is how many batches a pass has on each rank. By default it
+                is one epoch of `Epochs`, and for an endless sampler as many as hold `len(buffer)` rows on all ranks.
+            **options: `DataLoader`'s `pin_memory`, `persistent_workers`, `prefetch_factor`, `timeout`,
+                `multiprocessing_context`, `worker_init_fn` and `generator`.
+
+        Returns:
+            A `DataLoader` of TensorDicts, which also has `state_dict()`, `load_state_dict(state)` and
+            `set_epoch(epoch)`.
+
+        Example:
+            >>> import rlhub
+            >>> buffer = rlhub.ReplayBuffer(rlhub.load_dataset("pendulum-mixed"), 32)
+            >>> loader = buffer.dataloader(batches_per_epoch=10)
+            >>> len(loader), sum(len(batch) for batch in loader), loader.state_dict()["position"]
+            (10, 320, 10)
+        """
+        return loader_of(self._cursor, num_workers, batches_per_epoch, options, is_rank_given=self._is_rank_given)
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of an epoch, or of a `DataLoader`'s pass. Only needed to resume or to repeat one."""
-        self._seek(check_count("epoch", epoch, least=0) * (self._order.epoch_batches or _PASS_BATCHES))
+        """Go to the start of an epoch, or of a plain `DataLoader`'s pass. Only needed to resume or to repeat one.
 
-    def _seek(self, position: int) -> None:
-        self._forget(self._order.shard)
-        self._passes.clear()
-        self._position = position
+        Args:
+            epoch: Which one, counted from 0.
+
+        Example:
+            >>> import rlhub
+            >>> buffer = rlhub.ReplayBuffer(rlhub.load_dataset("pendulum-mixed"), 32, sampler=rlhub.samplers.Epochs())
+            >>> first = buffer.sample()["index"]
+            >>> buffer.set_epoch(0)
+            >>> buffer.sample()["index"].equal(first)
+            True
+        """
+        self._cursor.seek(check_count("epoch", epoch, least=0) * self._cursor.pass_batches)
 
     def update_priority(self, index: Any, priority: Any) -> None:
-        """Set the priorities of a batch's steps. A window takes the largest of its steps' priorities."""
-        if not self._batches.priorities:
+        """Set the priorities of a batch's steps. A window takes the largest of its steps' priorities.
+
+        Args:
+            index: The batch's `index`, of shape (B,), or (B, length) for windows.
+            priority: A number that is not negative for each row or for each step, or one number for all.
+
+        Example:
+            >>> import rlhub
+            >>> ds = rlhub.load_dataset("pendulum-mixed")
+            >>> buffer = rlhub.ReplayBuffer(ds, 32, sampler=rlhub.samplers.Prioritized())
+            >>> buffer.update_priority([7], 1e20)
+            >>> buffer.sample()["index"].unique()
+            tensor([7])
+        """
+        source = self._cursor.source
+        if not source.priorities:
             raise UsageError("update_priority needs sampler=rlhub.samplers.Prioritized().")
         steps = np.atleast_1d(positions(index, len(self.dataset), "step"))
         values = as_leaf(priority, ("priority",))
@@ -226,68 +209,75 @@ class ReplayBuffer(IterableDataset[TensorDict]):
         if values.dtype.kind not in "biuf" or (values.ndim and values.size not in (len(steps), steps.size)):
             raise UsageError(f"There are {values.size} priorities for an index of shape {steps.shape}. Give one a row.")
         values = values.astype(np.float64, order="C", copy=False)
-        if not self._batches.priorities[0].accepts(values.reshape(-1)):
+        if not source.priorities[0].accepts(values.reshape(-1)):
             raise UsageError("Priorities must be finite and not negative. Pass an absolute error, and check for NaN.")
-        if isinstance(self._batches.shape, Slices):
+        if source.reader.window:
             steps = steps.reshape(len(steps), -1)[:, 0]
             values = values.reshape(len(steps), -1).max(axis=1) if values.ndim else values
         if values.size != steps.size:
             values = values.repeat(steps.size // values.size)
-        self._batches.set_priorities(steps.reshape(-1), values.reshape(-1))
-
-    def _identity(self) -> dict[str, Any]:
-        """What a position is only meaningful with."""
-        settings = self._batches.settings
-        return {
-            "dataset": self.dataset.digest,
-            # A user's sampler may hold a function or an object, whose address differs in the next process.
-            "sampler": re.sub(r" at 0x[0-9a-fA-F]+", "", repr(settings.sampler)),
-            "batch_size": int(settings.batch_size),
-            "weights": settings.weights and [float(weight) for weight in settings.weights],
-            "drawable": len(self),
-            "world_size": self._rank.ranks,
-        }
+        source.set_priorities(steps.reshape(-1), values.reshape(-1))
 
     def state_dict(self) -> dict[str, Any]:
-        """All that `load_state_dict` needs to go on with the same batches. Prefetched ones do not count."""
-        state = {**self._identity(), "seed": int(self._batches.settings.seed), "position": self._position}
-        if self._batches.priorities:
-            state["priorities"] = torch.from_numpy(np.concatenate([tree.weights for tree in self._batches.priorities]))
-        return state
+        """Give all that `load_state_dict` needs to go on with the same batches. Prefetched ones do not count.
+
+        Returns:
+            The seed, the position and the settings as plain values, and any priorities as a tensor.
+
+        Example:
+            >>> import rlhub
+            >>> buffer = rlhub.ReplayBuffer(rlhub.load_dataset("pendulum-mixed"), 32)
+            >>> batch = buffer.sample()
+            >>> buffer.state_dict()["position"]
+            1
+        """
+        return state_of(self._cursor)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a `state_dict`, with its seed."""
-        for name, own in self._identity().items():
-            if state.get(name) != own:
-                raise UsageError(
-                    f"The state was saved with {name} {state.get(name)!r}, but this buffer has {own!r}. "
-                    "Build the buffer as it was built then."
-                )
-        self._batches.reseed(state["seed"])
-        first = 0
-        for tree in self._batches.priorities:
-            tree.reset(as_leaf(state["priorities"], ("priorities",))[first : first + len(tree.weights)])
-            first += len(tree.weights)
-        self._seek(state["position"])
+        """Go on from a state, with its seed.
+
+        Args:
+            state: The `state_dict()` of a buffer with the same data, sampler, batch size, weights and world size.
+
+        Example:
+            >>> import rlhub
+            >>> buffer = rlhub.ReplayBuffer(rlhub.load_dataset("pendulum-mixed"), 32)
+            >>> state, expected = buffer.state_dict(), buffer.sample()
+            >>> buffer.load_state_dict(state)
+            >>> buffer.sample()["index"].equal(expected["index"])
+            True
+        """
+        restore(self._cursor, state)
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._batches.settings, self._rank, self._prefetch, self._passes, self.state_dict()
+        cursor = self._cursor
+        return (
+            cursor.source.settings,
+            cursor.rank,
+            self._is_rank_given,
+            cursor.prefetch,
+            cursor.passes,
+            state_of(cursor),
+        )
 
     def __setstate__(self, pickled: tuple[Any, ...]) -> None:
-        settings, rank, prefetch, passes, state = pickled
-        self._start(Batches(settings), rank, prefetch)
-        self.load_state_dict(state)
-        self._passes = passes  # Only now, since loading a state clears the count that other workers share.
+        settings, rank, self._is_rank_given, prefetch, passes, state = pickled
+        self._cursor = Cursor(BatchSource(settings), rank, prefetch)
+        restore(self._cursor, state)
+        self._cursor.passes = passes  # Only now, since loading a state clears the count that other workers share.
 
 
-_LIVE: weakref.WeakSet[ReplayBuffer] = weakref.WeakSet()
+def cursor_behind(buffer: ReplayBuffer) -> Cursor:
+    """A buffer's position and tables, for rlhub's other modules."""
+    return buffer._cursor  # noqa: SLF001
 
 
-def _after_fork() -> None:
-    """A child has none of its parent's threads, and must not hand out its parent's batches."""
-    for buffer in _LIVE:
-        buffer._forget(buffer._order.shard)
+def with_seed(buffer: ReplayBuffer, seed: int) -> ReplayBuffer:
+    """A buffer at the start of another seed's order. It shares the given one's tables, but not its priorities."""
+    cursor, other = cursor_behind(buffer), object.__new__(type(buffer))
+    reseeded = Cursor(cursor.source.with_seed(seed), cursor.rank, cursor.prefetch, cursor.timers)
+    vars(other).update(vars(buffer), _cursor=reseeded)
+    return other
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+let_tensordicts_through(ReplayBuffer)

@@ -19,11 +19,13 @@ def _assemble(tree: dict[str, Any], tensors: dict[Key, Any], size: torch.Size, d
         _assemble(node, tensors, size, device) if type(node) is dict else tensors[node] for node in tree.values()
     ]
     # The shapes are right by construction, and the public constructor's checks cost more than the gather.
-    new = TensorDict._new_unsafe
+    new = TensorDict._new_unsafe  # noqa: SLF001
     return [new(dict(zip(tree, row, strict=False)), size, device, nested=False) for row in zip(*columns, strict=False)]
 
 
-class Delivery:
+class Collator:
+    """Turns the gathered arrays of a chunk into its batches."""
+
     def __init__(self, device: torch.device | None, finish: Finish) -> None:
         self._device, self._dtype, self._finish = device, finish.dtype, finish
         self.is_remote = device is not None and device.type != "cpu"
@@ -31,7 +33,7 @@ class Delivery:
         self._tree: dict[str, Any] = {}
 
     def _plan(self, values: dict[Key, Any]) -> None:
-        """Sort the keys by the work that they need. Every run has the same keys and dtypes as the first."""
+        """Sort the keys by the work that they need. Every chunk has the same keys and dtypes as the first."""
         arrays = {key: array for key, array in values.items() if isinstance(array, np.ndarray)}
         floats = [key for key, array in arrays.items() if array.dtype.kind == "f"]
         normalized = [key for key in values if source_of(key) in self._finish.moments]

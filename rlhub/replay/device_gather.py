@@ -11,9 +11,9 @@ from rlhub.core.trees import Array, Key, covers, dotted
 from rlhub.dataset.gather import Steps
 from rlhub.errors import UsageError
 from rlhub.replay import tables
-from rlhub.replay.batch_source import Batches, read_drawn
+from rlhub.replay.batch_source import BatchSource, read_drawn
 from rlhub.replay.batch_spec import source_of
-from rlhub.replay.buffer import ReplayBuffer
+from rlhub.replay.buffer import ReplayBuffer, cursor_behind
 from rlhub.replay.device_view import DeviceView
 
 # Four int64 numbers say where an episode starts and how long it is, and one flag whether its end is known.
@@ -29,11 +29,11 @@ class DrawingBuffer(ReplayBuffer):
 def draws(buffer: ReplayBuffer, count: int) -> dict[str, Array]:
     """The random part of the buffer's next `count` batches. The buffer moves on as if it had sampled them.
 
-    Each array has the shape (count, batch_size, ...). `numbers` (int64) says which of the drawable steps each row
+    Each array has the shape (count, batch_size, ...). `numbers` (int64) says which of the valid steps each row
     takes. Where the buffer needs them, there are also the uniform numbers for its `goals` (float64), the `shifts`
     of its frames (int64) and the importance `weights` (float64).
     """
-    return buffer._draw(count)
+    return cursor_behind(buffer).draw(count)
 
 
 class DeviceGather:
@@ -46,30 +46,30 @@ class DeviceGather:
     @staticmethod
     def size(buffer: ReplayBuffer) -> int | None:
         """The bytes that the tables would take, or None if the buffer's keys cannot be gathered on a device."""
-        batches = buffer._batches
-        if _host_only_keys(batches):
+        source = cursor_behind(buffer).source
+        if _host_only_keys(source):
             return None
-        view = batches.view
+        view = source.view
         columns = sum(
             tables.row_count(view, key) * math.prod(view.columns[key].row_shape) * dtype.itemsize
-            for key, dtype in _table_dtypes(batches).items()
+            for key, dtype in _table_dtypes(source).items()
         )
         return columns + _EPISODE_BYTES * len(view.lengths) + torch.int64.itemsize * len(buffer)
 
     def __init__(self, buffer: ReplayBuffer, device: torch.device) -> None:
-        batches = buffer._batches
-        if refused := _host_only_keys(batches):
+        source = cursor_behind(buffer).source
+        if refused := _host_only_keys(source):
             raise UsageError(
                 f"{', '.join(map(dotted, refused))} cannot be gathered on a device, which takes no next.info, text, "
                 "complex numbers or unsigned integers wider than a byte. Leave them out of keys, or call sample()."
             )
         if device.type == "mps":
             raise UsageError("The gather needs float64, which Apple's GPUs lack. Use ReplayBuffer(device=) there.")
-        self._view = DeviceView(batches.view, _table_dtypes(batches), device)
-        xp, drawable = self._view.xp, batches.drawable
-        self._gather, self._finish = batches.reader.for_arrays_of(xp), batches.finish
-        self._firsts = xp.asarray(drawable.firsts)
-        self._episodes = torch.repeat_interleave(xp.asarray(drawable.counts), output_size=drawable.size)
+        self._view = DeviceView(source.view, _table_dtypes(source), device)
+        xp, valid = self._view.xp, source.valid
+        self._gather, self._finish = source.reader.for_arrays_of(xp), source.finish
+        self._firsts = xp.asarray(valid.firsts)
+        self._episodes = torch.repeat_interleave(xp.asarray(valid.counts), output_size=valid.size)
         for key in self._finish.moments.keys() & self._view.columns.keys():
             self._finish.moments_like(key, self._view.columns[key].table)  # Now, so that no call has to copy them.
 
@@ -82,19 +82,19 @@ class DeviceGather:
         return {key: self._finish(key, tensor, draws.get("shifts")) for key, tensor in values.items()}
 
 
-def _column_keys(batches: Batches) -> list[Key]:
-    wanted = [*map(source_of, batches.reader.keys), REWARD, TERMINATED, TRUNCATED]
-    return [key for key in dict.fromkeys(wanted) if key in batches.view.columns]
+def _column_keys(source: BatchSource) -> list[Key]:
+    wanted = [*map(source_of, source.reader.keys), REWARD, TERMINATED, TRUNCATED]
+    return [key for key in dict.fromkeys(wanted) if key in source.view.columns]
 
 
-def _host_only_keys(batches: Batches) -> list[Key]:
-    unfit = [key for key in _column_keys(batches) if not tables.can_index(batches.view.columns[key])]
-    return [key for key in batches.reader.keys if covers(NEXT + INFO, key)] + unfit
+def _host_only_keys(source: BatchSource) -> list[Key]:
+    unfit = [key for key in _column_keys(source) if not tables.can_index(source.view.columns[key])]
+    return [key for key in source.reader.keys if covers(NEXT + INFO, key)] + unfit
 
 
-def _table_dtypes(batches: Batches) -> dict[Key, torch.dtype]:
+def _table_dtypes(source: BatchSource) -> dict[Key, torch.dtype]:
     """Floats are cast once, unless they first go through arithmetic, for which they keep their precision."""
-    precise = {*batches.finish.moments, *([REWARD] if batches.settings.n_step > 1 else [])}
-    stored = {key: tables.torch_dtype(batches.view.columns[key]) for key in _column_keys(batches)}
-    cast = batches.settings.dtype
+    precise = {*source.finish.moments, *([REWARD] if source.settings.n_step > 1 else [])}
+    stored = {key: tables.torch_dtype(source.view.columns[key]) for key in _column_keys(source)}
+    cast = source.settings.dtype
     return {key: cast if cast and own.is_floating_point and key not in precise else own for key, own in stored.items()}

@@ -1,12 +1,10 @@
 """Who is drawing: the rank, the `DataLoader` worker, and how often that worker has been started."""
 
 from contextlib import suppress
-from types import FrameType
-from typing import Any
 
 import torch
 import torch.distributed as distributed
-from torch.utils.data import default_collate, default_convert, get_worker_info
+from torch.utils.data import get_worker_info
 
 from rlhub.errors import UsageError, check_count
 from rlhub.replay.index_sampler import Shard
@@ -29,21 +27,6 @@ def worker_shard(shard: Shard) -> Shard | None:
     """This process's part of a rank's shard, if it is a `DataLoader` worker."""
     worker = get_worker_info()
     return None if worker is None else Shard(shard.rank, shard.ranks, worker.id, worker.num_workers)
-
-
-def pass_batches_through(caller: FrameType) -> None:
-    """If `caller` is a `DataLoader` that starts a pass, keep it from taking the batches apart.
-
-    Its default conversion treats a TensorDict as a dict, and fails on it. torch offers a dataset no hook for this.
-    """
-    fetcher: Any = (
-        caller.f_locals.get("self") if caller.f_globals.get("__name__", "").startswith("torch.utils.data") else None
-    )
-    collate = getattr(fetcher, "collate_fn", None)
-    if collate is default_collate:
-        raise UsageError("A ReplayBuffer makes whole batches. Give its DataLoader batch_size=None.")
-    if collate is default_convert:
-        fetcher.collate_fn = lambda batch: batch
 
 
 class Passes:

@@ -1,4 +1,4 @@
-"""Which drawable steps each batch takes: a function of seed, rank, worker and position, and of nothing else.
+"""Which valid steps each batch takes: a function of seed, rank, worker and position, and of nothing else.
 
 Rows are numbered along a consumer's whole run, and every random number belongs to a row's number. So batches
 can be made ahead or several at once, and a run resumes from one integer.
@@ -8,19 +8,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rlhub.core.trees import Array
+from rlhub.core.wording import counted
+from rlhub.dataset.gather import lazy
+from rlhub.dataset.sampleable import ValidIndices
 from rlhub.dataset.view import index_dtype
 from rlhub.errors import UsageError
-from rlhub.samplers import Epochs, Prioritized, Sampler
+from rlhub.samplers import Draw, Sampler
 
 if TYPE_CHECKING:
     from rlhub.replay.sum_tree import Priorities
 
-_CHOICE, _SHUFFLE, GOALS, SHIFTS = range(4)
+# What a stream of random numbers is for. A sampler that asks for more than one gets those from _MORE_CHOICES on.
+_CHOICE, _SHUFFLE, GOALS, SHIFTS, _MORE_CHOICES = range(5)
 # Smaller orders stay in the cache, and are not worth loading Numba for.
 _COMPILED_SHUFFLES = range(500_000, 2**32)
 
@@ -61,7 +66,7 @@ class Stream:
 
 
 @dataclass(frozen=True)
-class Run:
+class BatchChunk:
     """Consecutive batches of one size."""
 
     position: int
@@ -83,6 +88,8 @@ class _Shuffles:
         self._epoch, self._order = -1, np.empty(0, np.int64)
 
     def read(self, first: int, count: int) -> Array:
+        if not self._length:
+            raise UsageError(f"Some of the {self._shard.count} shards have no step to shuffle. Use fewer workers.")
         pieces = [np.empty(0, np.int64)]
         while count:
             epoch, start = divmod(first, self._length)
@@ -106,10 +113,71 @@ class _Shuffles:
         self._epoch, self._order = epoch, np.ascontiguousarray(order[self._shard.number :: self._shard.count])
 
 
-class Order:
-    """`sizes` counts the drawable steps of each source, and `shares` says how the rows are dealt among them.
+class _Source:
+    """What one shard draws from one of the datasets that a buffer mixes by weight."""
 
-    With a sampler that draws by priority or by weight, `trees` has a sum tree for each source.
+    def __init__(
+        self, valid: ValidIndices, numbers: range, shuffles: _Shuffles, tree: Priorities | None, number: int
+    ) -> None:
+        """`numbers` are those of its steps among all valid ones, and `number` is its place among the sources."""
+        self.number, self.first, self.size = number, numbers.start, len(numbers)
+        self.shuffles, self.tree, self._valid = shuffles, tree, valid
+
+    @lazy
+    def index(self) -> Array:
+        index = self._valid.dataset_indices()[self.first : self.first + self.size]
+        index.flags.writeable = False
+        return index
+
+
+class _Draw(Draw):
+    """The draw of `count` rows from a source, after the `first` rows that the shard has drawn from it."""
+
+    def __init__(self, streams: _Streams, source: _Source, first: int, count: int, position: int) -> None:
+        self.size, self.count, self.position = source.size, count, position
+        self._streams, self._source, self._first, self._calls = streams, source, first, 0
+        self.importance: Array | None = None
+
+    @property
+    def index(self) -> Array:
+        return self._source.index
+
+    def random(self) -> Array:
+        purpose = _MORE_CHOICES + self._calls if self._calls else _CHOICE
+        self._calls += 1
+        return self._streams[purpose, self._source.number].read(self._first, self.count)
+
+    def uniform(self) -> Array:
+        return (self.random() * self.size).astype(np.int64)
+
+    def shuffled(self) -> Array:
+        return self._source.shuffles.read(self._first, self.count)
+
+    def weighted(self, *, beta: float | None = None) -> Array:
+        if self._source.tree is None:
+            raise UsageError("draw.weighted() needs weights or priorities. Subclass Weighted or Prioritized.")
+        numbers, importance = self._source.tree.draw(self.random(), beta or 0)
+        if beta is not None:
+            self.importance = importance
+        return numbers
+
+
+class _Streams(dict[tuple[int, int], Stream]):
+    """A shard's streams by purpose and part, each made when it is first asked for."""
+
+    def __init__(self, seed: int, shard: Shard) -> None:
+        self._seed, self._shard = seed, shard
+
+    def __missing__(self, key: tuple[int, int]) -> Stream:
+        stream = self[key] = Stream(self._seed, *key, self._shard.rank, self._shard.worker)
+        return stream
+
+
+class IndexSampler:
+    """Deals a shard's rows among the sources, and has the sampler choose a valid step for each.
+
+    `sizes` counts the valid steps of each source, and `shares` says how the rows are dealt among them. With a
+    sampler that draws by priority or by weight, `trees` has a sum tree for each source.
     """
 
     def __init__(
@@ -121,71 +189,96 @@ class Order:
         batch_size: int,
         seed: int,
         shard: Shard,
-        trees: Sequence[Priorities] = (),
+        trees: Sequence[Priorities],
+        valid: ValidIndices,
     ) -> None:
-        self._sampler, self._sizes, self._shares, self._trees = sampler, sizes, shares, trees
-        self._batch_size, self._seed, self.shard = batch_size, seed, shard
-        self._streams: dict[tuple[int, int], Stream] = {}
-        self._shuffles: list[_Shuffles] = []
-        self.epoch_batches: int | None = None
+        self._sampler, self._shares, self._batch_size, self.shard = sampler, shares, batch_size, shard
+        self._streams = _Streams(seed, shard)
+        self._is_built_in = type(sampler).choose.__module__ == Sampler.__module__
+        # Every shard gets the same number of batches, or ranks would wait for each other for ever.
+        self.epoch_batches = sampler.epoch_batches(sum(sizes) // shard.count, batch_size)
         self.has_short_batches = False
-        if isinstance(sampler, Epochs):
-            # Every shard gets the same number of batches, or ranks would wait for each other for ever.
-            least = sum(sizes) // shard.count
-            self.epoch_batches = least // batch_size if sampler.drop_last else -(-least // batch_size)
-            if not self.epoch_batches or min(sizes) < shard.count:
-                raise UsageError(
-                    f"{min(sizes)} steps are too few for an epoch of {shard.count} shards with batches of "
-                    f"{batch_size}. Use fewer workers, a smaller batch_size, or drop_last=False."
-                )
-            own = len(range(shard.number, sum(sizes), shard.count))
-            self._epoch_rows = min(own, self.epoch_batches * batch_size)
+        most_shuffled = None
+        if self.epoch_batches is not None:
+            self._epoch_rows = self._rows_of_an_epoch(self.epoch_batches, sizes)
             self.has_short_batches = self._epoch_rows % batch_size != 0
-            most = self._epoch_rows if len(sizes) == 1 else None
-            self._shuffles = [_Shuffles(size, seed, source, shard, most) for source, size in enumerate(sizes)]
+            most_shuffled = self._epoch_rows if len(sizes) == 1 else None
+        self._sources = []
+        for number, (size, end) in enumerate(zip(sizes, accumulate(sizes), strict=True)):
+            shuffles, tree = _Shuffles(size, seed, number, shard, most_shuffled), trees[number] if trees else None
+            self._sources.append(_Source(valid, range(end - size, end), shuffles, tree, number))
 
-    def run(self, position: int, most: int) -> Run:
-        """Up to `most` batches from `position` on. An epoch's short last batch is a run of its own."""
+    def _rows_of_an_epoch(self, batches: int, sizes: Sequence[int]) -> int:
+        """The last batch is short if the shard's steps run out within it."""
+        shard, batch_size = self.shard, self._batch_size
+        if batches < 1 or min(sizes) < shard.count:
+            raise UsageError(
+                f"There are too few steps ({min(sizes)}) for an epoch of {counted(shard.count, 'shard')} with batches "
+                f"of {batch_size}. Use fewer workers, a smaller batch_size, or drop_last=False."
+            )
+        own, whole = len(range(shard.number, sum(sizes), shard.count)), batches * batch_size
+        return own if whole - batch_size < own < whole else whole
+
+    def chunk(self, position: int, most: int) -> BatchChunk:
+        """Up to `most` batches from `position` on. An epoch's short last batch is a chunk of its own."""
         size = self._batch_size
         if self.epoch_batches is None:
-            return Run(position, most, size, position * size)
+            return BatchChunk(position, most, size, position * size)
         epoch, batch = divmod(position, self.epoch_batches)
         left = self._epoch_rows - batch * size
-        return Run(position, max(1, min(most, left // size)), min(size, left), epoch * self._epoch_rows + batch * size)
+        return BatchChunk(
+            position, max(1, min(most, left // size)), min(size, left), epoch * self._epoch_rows + batch * size
+        )
 
-    def _stream(self, purpose: int, part: int) -> Stream:
-        if (purpose, part) not in self._streams:
-            self._streams[purpose, part] = Stream(self._seed, purpose, part, self.shard.rank, self.shard.worker)
-        return self._streams[purpose, part]
+    def randomness(self, purpose: int, chunk: BatchChunk, per_row: int, part: int = 0) -> Array:
+        """`per_row` uniform numbers for each row of the chunk."""
+        return self._streams[purpose, part].read(chunk.first_row * per_row, chunk.rows * per_row).reshape(-1, per_row)
 
-    def randomness(self, purpose: int, run: Run, per_row: int, part: int = 0) -> Array:
-        """`per_row` uniform numbers for each row of the run."""
-        return self._stream(purpose, part).read(run.first_row * per_row, run.rows * per_row).reshape(-1, per_row)
+    def choose(self, chunk: BatchChunk) -> tuple[Array, Array | None]:
+        """The number of each row's valid step, and the rows' importance weights if the sampler gives any."""
+        if self._is_built_in:  # These give the same rows however many are asked for at once.
+            return self._choose_rows(chunk.first_row, chunk.rows, chunk.position)
+        size = chunk.batch_size
+        batches = [
+            self._choose_rows(chunk.first_row + n * size, size, chunk.position + n) for n in range(chunk.batches)
+        ]
+        numbers = np.concatenate([numbers for numbers, _ in batches])
+        if all(weights is None for _, weights in batches):
+            return numbers, None
+        return numbers, np.concatenate([np.ones(size) if weights is None else weights for _, weights in batches])
 
-    def choose(self, run: Run) -> tuple[Array, Array | None]:
-        """The drawable numbers of the run's rows, and their importance weights if they are prioritised."""
-        if len(self._sizes) == 1:
-            return self._choose_in(0, run.first_row, run.rows, run.position)
-        numbers, weights = np.empty(run.rows, np.int64), np.ones(run.rows)
-        rows, first = np.arange(run.rows), run.first_row
-        for source, share in enumerate(self._shares):
+    def _choose_rows(self, first: int, count: int, position: int) -> tuple[Array, Array | None]:
+        if len(self._sources) == 1:
+            return self._choose_in(self._sources[0], first, count, position)
+        numbers, weights, has_weights = np.empty(count, np.int64), np.ones(count), False
+        rows = np.arange(count)
+        for source in self._sources:
             # Of the rows still left, a source takes each one at which its running quota passes a whole number.
-            quota = np.floor((first + np.arange(len(rows) + 1)) * (share / sum(self._shares[source:]))).astype(np.int64)
+            share = self._shares[source.number] / sum(self._shares[source.number :])
+            quota = np.floor((first + np.arange(len(rows) + 1)) * share).astype(np.int64)
             taken = quota[1:] > quota[:-1]
-            chosen, importance = self._choose_in(source, int(quota[0]), int(taken.sum()), run.position)
-            numbers[rows[taken]] = chosen + sum(self._sizes[:source])
-            weights[rows[taken]] = 1 if importance is None else importance
+            if taken.any():
+                chosen, importance = self._choose_in(source, int(quota[0]), int(taken.sum()), position)
+                numbers[rows[taken]] = chosen + source.first
+                if importance is not None:
+                    weights[rows[taken]], has_weights = importance, True
             rows, first = rows[~taken], first - int(quota[0])
-        return numbers, weights if isinstance(self._sampler, Prioritized) else None
+        return numbers, weights if has_weights else None
 
-    def _choose_in(self, source: int, first: int, count: int, position: int) -> tuple[Array, Array | None]:
-        if self._shuffles:
-            return self._shuffles[source].read(first, count), None
-        uniform = self._stream(_CHOICE, source).read(first, count)
-        if isinstance(self._sampler, Prioritized):
-            beta, batches = self._sampler.beta, self._sampler.anneal_batches
-            return self._trees[source].draw(uniform, beta + (1 - beta) * min(1, position / (batches or np.inf)))
-        if self._trees:
-            return self._trees[source].draw(uniform, 0)[0], None
-        uniform *= self._sizes[source]
-        return uniform.astype(np.int64), None
+    def _choose_in(self, source: _Source, first: int, count: int, position: int) -> tuple[Array, Array | None]:
+        draw = _Draw(self._streams, source, first, count, position)
+        chosen = self._sampler.choose(draw)
+        return chosen if self._is_built_in else self._checked(chosen, count, source.size), draw.importance
+
+    def _checked(self, chosen: object, count: int, size: int) -> Array:
+        numbers, method = np.asarray(chosen), f"{type(self._sampler).__name__}.choose"
+        if numbers.dtype.kind not in "iu" or numbers.shape != (count,):
+            raise UsageError(
+                f"{method} returned {numbers.dtype} of shape {numbers.shape}. Return draw.count ({count}) integers."
+            )
+        if len(outside := numbers[(numbers < 0) | (numbers >= size)]):
+            raise UsageError(
+                f"{method} returned {outside[0]}. Return numbers from 0 to below draw.size ({size}), which count "
+                "the valid steps only. draw.index has the dataset's index of each."
+            )
+        return numbers.astype(np.int64)

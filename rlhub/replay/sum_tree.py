@@ -77,8 +77,8 @@ def _are_usable(priorities: Array) -> bool:
 
 
 @kernel
-def drawable_numbers(starts: Array, firsts: Array, counts: Array, index: Array) -> Array:
-    """Each step's number among the drawable ones, or -1 for a step that is never drawn."""
+def valid_numbers(starts: Array, firsts: Array, counts: Array, index: Array) -> Array:
+    """Each step's number among the valid ones, or -1 for a step that is never drawn."""
     episodes, span = np.zeros(len(index), np.int64), len(starts)
     while span > 1:  # A binary search for all at once, without branches to mispredict.
         half = span // 2

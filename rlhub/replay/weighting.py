@@ -5,25 +5,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from rlhub.core.trees import Array, as_leaf
-from rlhub.dataset.dataset import Dataset, view_behind
-from rlhub.dataset.sampleable import Drawable
+from rlhub.core.wording import counted
+from rlhub.dataset.dataset import Dataset
+from rlhub.dataset.sampleable import ValidIndices
 from rlhub.errors import FormatError, UsageError
 from rlhub.replay.sum_tree import Priorities
-from rlhub.samplers import Weighted
+from rlhub.samplers import Sampler
 
 
-def weight_trees(sampler: Weighted, dataset: Dataset, drawable: Drawable, sizes: Sequence[int]) -> list[Priorities]:
-    """A sum tree for each source, over its `sizes` drawable steps."""
+def weight_trees(sampler: Sampler, dataset: Dataset, valid: ValidIndices, sizes: Sequence[int]) -> list[Priorities]:
+    """A sum tree for each source, over its `sizes` valid steps."""
     method = f"{type(sampler).__name__}.weights"
-    if not callable(sampler.weights):
+    weigh = sampler.weight_function
+    if not callable(weigh):
         raise UsageError(f"{method} must be a method, but an attribute of that name hides it. Rename the attribute.")
-    weights = _checked(sampler.weights(dataset), dataset, method)
-    if len(weights) == dataset.num_episodes:
-        weights = weights.repeat(drawable.counts)
-    else:
-        weights = weights[
-            np.arange(drawable.size) + (view_behind(dataset).starts - drawable.firsts).repeat(drawable.counts)
-        ]
+    weights = _checked(weigh(dataset), dataset, method)
+    is_per_episode = len(weights) == dataset.num_episodes
+    weights = weights.repeat(valid.counts) if is_per_episode else weights[valid.dataset_indices()]
     trees = []
     for number, part in enumerate(np.split(weights, np.cumsum(sizes)[:-1])):
         if not part.any():
@@ -37,7 +35,8 @@ def weight_trees(sampler: Weighted, dataset: Dataset, drawable: Drawable, sizes:
 
 
 def _checked(given: object, dataset: Dataset, method: str) -> Array:
-    wanted = f"Return a number for each of the {len(dataset)} steps, or of the {dataset.num_episodes} episodes."
+    steps, episodes = counted(len(dataset), "step"), counted(dataset.num_episodes, "episode")
+    wanted = f"Return a number for each of the {steps}, or of the {episodes}."
     try:
         weights = as_leaf(given, ("weights",))
     except FormatError as error:

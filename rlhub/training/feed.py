@@ -10,7 +10,7 @@ from torch import Tensor
 from rlhub.core.wording import format_bytes
 from rlhub.errors import UsageError
 from rlhub.replay import placement
-from rlhub.replay.buffer import ReplayBuffer
+from rlhub.replay.buffer import ReplayBuffer, with_seed
 from rlhub.replay.device_gather import DeviceGather, draws
 from rlhub.training.config import Schedule
 from rlhub.training.distributed import DistributedContext
@@ -72,7 +72,7 @@ class Feed:
         self._gather = DeviceGather(first, device) if self.gathers_on_device else None
         if not self.gathers_on_device:
             first = make_buffer(device=device)
-        self._first, self._buffers = first, [first._with_seed(seed) for seed in seeds]
+        self._first, self._buffers = first, [with_seed(first, seed) for seed in seeds]
         self.size = len(first)
         """How many rows can be drawn."""
         self.is_prioritised = _PRIORITIES in first.state_dict()

@@ -64,10 +64,10 @@ class Reference:
         truncated = episode["truncations"][t] or (t + 1 == self.length(e) and not terminated)
         return terminated - 1.0 if self.has_goals else episode["rewards"][t], terminated, truncated
 
-    def drawable(self, shape):
+    def valid_indices(self, layout):
         def may_draw(e, t):
-            if isinstance(shape, Slices):
-                return shape.pad or t + shape.length <= self.length(e)
+            if isinstance(layout, Slices):
+                return layout.pad or t + layout.length <= self.length(e)
             return self.has_successor(e, t) or (not self.has_goals and self.episodes[e]["terminations"][t])
 
         return [index for index, place in enumerate(self.places) if may_draw(*place)]
@@ -106,31 +106,31 @@ class Reference:
                 row |= {f"goal.{name}": self.seen(*goal, name), "goal_index": self.places.index(goal)}
         return row
 
-    def drawn(self, shape, index, goal):
+    def drawn(self, layout, index, goal):
         e, t = self.places[index]
 
         def around(offsets):
             inside = [0 <= t + offset < self.length(e) for offset in offsets]
             return [self.row(e, min(max(t + offset, 0), self.length(e) - 1), goal) for offset in offsets], inside
 
-        if isinstance(shape, Slices):
-            rows, inside = around(range(shape.length))
-            return {key: [row[key] for row in rows] for key in rows[0]} | ({"mask": inside} if shape.pad else {})
+        if isinstance(layout, Slices):
+            rows, inside = around(range(layout.length))
+            return {key: [row[key] for row in rows] for key in rows[0]} | ({"mask": inside} if layout.pad else {})
         row = self.row(e, t, goal)
-        for key, offsets in OFFSETS.items() if isinstance(shape, Offsets) else ():
+        for key, offsets in OFFSETS.items() if getattr(layout, "offsets", None) else ():
             rows, row[f"mask.{key}"] = around(offsets)
             row[key] = [moved[key] for moved in rows]
         return row
 
 
-shapes = st.none() | st.builds(Slices, st.integers(1, 4), pad=st.booleans()) | st.just(Offsets(OFFSETS))
-shapes |= st.sampled_from([Goals(), Goals(future=0.5, final=0.5, geometric=0.5)])
+layouts = st.none() | st.builds(Slices, st.integers(1, 4), pad=st.booleans()) | st.just(Offsets(OFFSETS))
+layouts |= st.sampled_from([Goals(), Goals(future=0.5, final=0.5, geometric=0.5), Goals(offsets=OFFSETS)])
 
 
 @settings(max_examples=250)
 @given(
     episode_lists(),
-    shapes,
+    layouts,
     st.sampled_from([lambda over: over or Uniform(), Epochs, Prioritized]),
     st.integers(1, 4),
     st.integers(1, 3),
@@ -138,32 +138,32 @@ shapes |= st.sampled_from([Goals(), Goals(future=0.5, final=0.5, geometric=0.5)]
     st.sampled_from(["numpy", "compiled", "on a device"]),
     st.booleans(),
 )
-def test_against_the_reference(tmp_path, episodes, shape, order, n_step, stack, next_action, path, as_view):
+def test_against_the_reference(tmp_path, episodes, layout, order, n_step, stack, next_action, path, as_view):
     ds = rlhub.from_episodes(episodes, tmp_path / "store", overwrite=True)
     if as_view:
         ds, episodes = rlhub.concat([ds.select(slice(None, None, -1)), ds.select([0])]), [*episodes[::-1], episodes[0]]
-    reference = Reference(episodes, n_step, stack, next_action, isinstance(shape, Goals))
-    drawable = reference.drawable(shape)
+    reference = Reference(episodes, n_step, stack, next_action, isinstance(layout, Goals))
+    valid_indices = reference.valid_indices(layout)
     keys = [*reference.row(0, 0, (0, 0) if reference.has_goals else None)]
-    options = {"sampler": order(over=shape), "keys": keys, "n_step": n_step, "gamma": GAMMA, "frame_stack": stack}
-    if not drawable:
+    options = {"sampler": order(over=layout), "keys": keys, "n_step": n_step, "gamma": GAMMA, "frame_stack": stack}
+    if not valid_indices:
         with pytest.raises(UsageError, match="has no"):
             rlhub.ReplayBuffer(ds, 6, **options)
         return
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rlhub.replay.batch_source._RUN_BATCHES", 2)
+        patch.setattr("rlhub.replay.batch_source._CHUNK_BATCHES", 2)
         patch.setattr("rlhub.replay.placement.COMPILED_FROM_STEPS", 0 if path == "compiled" else 10**9)
         patch.setattr("rlhub.replay.placement.free_bytes", lambda _device: 10**9)
         buffer = rlhub.ReplayBuffer(ds, 6, device="cpu" if path == "on a device" else None, **options)
 
-    assert len(buffer) == len(drawable)
+    assert len(buffer) == len(valid_indices)
     starts = []
     for batch in buffer if order is Epochs else itertools.islice(buffer, 3):
-        assert batch.batch_size[1:] == ((shape.length,) if isinstance(shape, Slices) else ())
+        assert batch.batch_size[1:] == ((layout.length,) if isinstance(layout, Slices) else ())
         found = {name: values.tolist() for name, values in leaves(batch).items()}
         assert found.pop("priority_weight", None) == ([1] * 6 if order is Prioritized else None)
         for row in range(len(batch)):
             starts.append(int(np.ravel(found["index"][row])[0]))
             goal = reference.places[found["goal_index"][row]] if reference.has_goals else None
-            assert {key: values[row] for key, values in found.items()} == reference.drawn(shape, starts[-1], goal)
-    assert sorted(starts) == drawable if order is Epochs else set(starts) <= set(drawable)
+            assert {key: values[row] for key, values in found.items()} == reference.drawn(layout, starts[-1], goal)
+    assert sorted(starts) == valid_indices if order is Epochs else set(starts) <= set(valid_indices)

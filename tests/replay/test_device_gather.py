@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 import rlhub
 from rlhub.errors import UsageError
+from rlhub.replay.buffer import cursor_behind, with_seed
 from rlhub.replay.device_gather import DeviceGather, draws
 from rlhub.samplers import Epochs, Goals, Offsets, Prioritized, Slices, Uniform
 
@@ -42,6 +43,7 @@ layouts = st.one_of(
     st.just(Offsets({"observation": (-2, 0, 1), "action": range(3)})),
     st.just(Offsets({"next": (-1, 0, 2)})),
     st.sampled_from([Goals(), Goals(future=0.5, final=0.5, geometric=0.5, rewards=(-0.1, 1))]),
+    st.just(Goals(offsets={"action": range(3), "next": (-1, 0, 2)})),
 )
 orders = st.sampled_from(
     [lambda over: over or Uniform(), lambda over: Epochs(drop_last=True, over=over), Prioritized, Recent]
@@ -72,7 +74,7 @@ def test_the_device_gives_the_hosts_batches(tmp_path, episodes, layout, order, o
     except UsageError as error:
         assume("has no" not in str(error) and "too few" not in str(error))
         raise
-    drawn = host._with_seed(options["seed"])
+    drawn = with_seed(host, options["seed"])
     for buffer in (host, drawn) if order is Prioritized else ():
         buffer.update_priority(np.arange(len(buffer.dataset)), np.arange(len(buffer.dataset)))
     gather = DeviceGather(host, CPU)
@@ -83,7 +85,7 @@ def test_the_device_gives_the_hosts_batches(tmp_path, episodes, layout, order, o
 def test_runs_of_steps_within_episodes(ds):
     view = rlhub.Dataset(ds._view.runs(np.array([2, 11, 20]), np.array([4, 3, 9]), np.array([True, False, True])))
     host = rlhub.ReplayBuffer(view, 64, frame_stack=2, n_step=2)
-    assert_same_batch(DeviceGather(host, CPU)(as_rows(draws(host._with_seed(0), 1), CPU)), sampled(host, 1))
+    assert_same_batch(DeviceGather(host, CPU)(as_rows(draws(with_seed(host, 0), 1), CPU)), sampled(host, 1))
 
 
 class Operations(TorchDispatchMode):
@@ -123,19 +125,19 @@ def test_a_plain_batch_takes_few_operations(tmp_path):
 def test_a_trace_serves_other_draws(ds, case):
     buffer = rlhub.ReplayBuffer(ds, 8, **CASES[case])
     gather = DeviceGather(buffer, CPU)
-    traced = make_fx(lambda rows: gather(rows))(as_rows(draws(buffer._with_seed(1), 2), CPU))
-    assert_same_batch(traced(as_rows(draws(buffer._with_seed(0), 2), CPU)), sampled(buffer, 2))
+    traced = make_fx(lambda rows: gather(rows))(as_rows(draws(with_seed(buffer, 1), 2), CPU))
+    assert_same_batch(traced(as_rows(draws(with_seed(buffer, 0), 2), CPU)), sampled(buffer, 2))
 
 
 def test_the_gather_compiles_as_one_graph(ds):
     buffer = rlhub.ReplayBuffer(ds, 8, **CASES["goals"])
     compiled = torch.compile(DeviceGather(buffer, CPU), fullgraph=True, backend="aot_eager")
-    assert_same_batch(compiled(as_rows(draws(buffer._with_seed(0), 2), CPU)), sampled(buffer, 2))
+    assert_same_batch(compiled(as_rows(draws(with_seed(buffer, 0), 2), CPU)), sampled(buffer, 2))
 
 
 def test_a_batch_shares_no_memory_with_the_tables_the_draws_or_itself(ds):
     buffer = rlhub.ReplayBuffer(ds, 8, sampler=Prioritized(), keys=["observation", "next", *EXTRA_KEYS], dtype=None)
-    gather, rows = DeviceGather(buffer, CPU), as_rows(draws(buffer._with_seed(0), 1), CPU)
+    gather, rows = DeviceGather(buffer, CPU), as_rows(draws(with_seed(buffer, 0), 1), CPU)
     batch = gather(rows)
     assert len({tensor.data_ptr() for tensor in batch.values()}) == len(batch)
     for tensor in batch.values():
@@ -194,8 +196,8 @@ def test_another_seed_shares_the_tables_but_not_the_priorities(ds):
     options = {"sampler": Prioritized(), "normalize": True, "keys": ["observation", "return_to_go"]}
     first = rlhub.ReplayBuffer(ds, 16, seed=1, **options)
     first.update_priority(first.sample()["index"], 50.0)
-    state, second = first.state_dict(), first._with_seed(7)
-    assert second._batches.drawable is first._batches.drawable
+    state, second = first.state_dict(), with_seed(first, 7)
+    assert cursor_behind(second).source.valid is cursor_behind(first).source.valid
     assert_same_batch(sampled(second, 3), sampled(rlhub.ReplayBuffer(ds, 16, seed=7, **options), 3))
     second.update_priority([0, 1], 9.0)
     assert first.state_dict()["seed"] == 1

@@ -49,7 +49,7 @@ def test_order_depends_on_seed_and_rank_alone(ds, monkeypatch):
     assert first == order(keys=["action"], frame_stack=2)
     assert first != order(seed=1)
     assert first != order(rank=1, world_size=2)
-    monkeypatch.setattr("rlhub.replay.batch_source._RUN_BATCHES", 3)
+    monkeypatch.setattr("rlhub.replay.batch_source._CHUNK_BATCHES", 3)
     assert first == order()
 
 

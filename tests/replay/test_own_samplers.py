@@ -1,6 +1,7 @@
 """A user's own sampler, and the layout of every sampler."""
 
 import dataclasses
+import itertools
 import multiprocessing
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.utils.data import DataLoader
 
 import rlhub
 from rlhub.errors import UsageError
+from rlhub.replay.buffer import with_seed
 from rlhub.replay.sum_tree import Priorities
 from rlhub.samplers import Epochs, Goals, Offsets, Prioritized, Sampler, Slices, Uniform, Weighted
 
@@ -81,7 +83,7 @@ def test_mixed_datasets_keep_their_shares(ds):
 def test_all_seeds_share_one_answer(ds):
     asked = []
     buffer = rlhub.ReplayBuffer(ds, sampler=Given(lambda dataset: asked.append(dataset) or np.arange(1, 13)))
-    assert (take(buffer._with_seed(4), 2) == take(rlhub.ReplayBuffer(ds, sampler=Recent(), seed=4), 2)).all()
+    assert (take(with_seed(buffer, 4), 2) == take(rlhub.ReplayBuffer(ds, sampler=Recent(), seed=4), 2)).all()
     assert asked == [buffer.dataset]
 
 
@@ -151,6 +153,77 @@ def test_wrong_classes(ds):
         rlhub.ReplayBuffer(ds, sampler=hidden)
     with pytest.raises(TypeError, match="weights"):
         Weighted()
+
+
+class Choosing(Sampler):
+    def __init__(self, rule, over=None):
+        self._rule, self.over = rule, over
+
+    def choose(self, draw):
+        return self._rule(draw)
+
+
+def test_a_sampler_of_ones_own_can_do_what_a_built_in_one_does(ds):
+    class OwnEpochs(Sampler):
+        def choose(self, draw):
+            return draw.shuffled()
+
+        def epoch_batches(self, size, batch_size):
+            return -(-size // batch_size)
+
+    class OwnPrioritized(Sampler):
+        priority_scaling = (1e-8, 0.6)
+
+        def choose(self, draw):
+            return draw.weighted(beta=0.4)
+
+    pairs = [
+        (Choosing(lambda draw: draw.uniform(), over=Slices(2)), Slices(2)),
+        (OwnEpochs().with_layout(Goals()), Epochs(over=Goals())),
+        (OwnPrioritized(), Prioritized()),
+    ]
+    for (own, built_in), (data, weights) in itertools.product(pairs, [(ds, None), ([ds, ds.select([1])], [2, 1])]):
+        found, expected = (rlhub.ReplayBuffer(data, 4, sampler=sampler, weights=weights) for sampler in (own, built_in))
+        assert (take(found, 9) == take(expected, 9)).all()
+
+
+def test_choose_gets_each_batch_its_position_and_the_index_of_the_valid_steps(ds):
+    sampler = Choosing(lambda draw: np.full(draw.count, np.searchsorted(draw.index, draw.position % 9)))
+    assert take(rlhub.ReplayBuffer(ds, 1, sampler=sampler), 9)["index"].tolist() == [0, 1, 3, 3, 4, 5, 6, 8, 8]
+
+
+def test_the_random_numbers_of_a_draw_are_independent(ds):
+    sampler = Choosing(lambda draw: np.where(draw.random() < 0.5, 0, draw.uniform()))
+    assert_in_proportion(shares(ds, sampler, keys="action"), [13] + [1] * 11)
+
+
+@pytest.mark.parametrize(
+    ("rule", "complaint"),
+    [
+        (lambda draw: draw.random(), r"Choosing.choose returned float64 of shape \(4,\)"),
+        (lambda draw: [0], r"of shape \(1,\). Return draw.count \(4\) integers"),
+        (lambda draw: [0, 1, 2, -1], "returned -1"),
+        (lambda draw: [0, 1, 2, draw.size], "returned 9"),
+        (lambda draw: draw.weighted(), "Subclass Weighted"),
+    ],
+)
+def test_wrong_choices(ds, rule, complaint):
+    with pytest.raises(UsageError, match=complaint):
+        rlhub.ReplayBuffer(ds, 4, sampler=Choosing(rule)).sample()
+
+
+def test_the_text_that_states_hold_of_goals_has_offsets_only_if_they_are_given():
+    released = "Goals(current=0.2, future=0.5, final=0.0, random=0.3, geometric=None, rewards=(-1.0, 0.0))"
+    assert repr(Goals()) == released
+    rescaled = dataclasses.replace(Goals(offsets={"action": range(2)}), rewards=(0, 1))
+    assert repr(rescaled).endswith("rewards=(0, 1), offsets={'action': (0, 1)})")
+
+
+def test_a_goal_takes_no_offsets(ds):
+    with pytest.raises(UsageError, match="A row has one goal"):
+        rlhub.ReplayBuffer(ds, sampler=Goals(offsets={"goal": [0, 1]}))
+    with pytest.raises(UsageError, match="offsets= takes whole numbers"):
+        Goals(offsets=[0, 1])
 
 
 @pytest.mark.parametrize("layout", [Slices(3), Offsets({"action": [0, 1]}), Goals()], ids=repr)
