@@ -150,6 +150,8 @@ class Uniform(Sampler):
         return draw.uniform()
 
     def with_layout(self, layout: SampleLayout | None) -> Sampler:
+        if type(self).choose is not Uniform.choose:  # A bare layout would lose a subclass's rule.
+            return super().with_layout(layout)
         _check_layout("with_layout", layout)
         return self if layout is None else layout
 

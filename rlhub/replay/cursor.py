@@ -4,7 +4,6 @@ import os
 import weakref
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
 
 import numpy as np
 from tensordict import TensorDict
@@ -65,9 +64,12 @@ class Cursor:
     def _refill(self) -> None:
         if self._first_pass is None:
             self.begin_pass_if_worker()
-        with self.timers("sampling") if self.timers else nullcontext():
+        if not self.timers:
+            self._ready = self.source.deliver(self._next_gathered())[::-1]
+            return
+        with self.timers("sampling"):
             gathered = self._next_gathered()
-        with self.timers("transfer") if self.timers else nullcontext():
+        with self.timers("transfer"):
             self._ready = self.source.deliver(gathered)[::-1]
 
     def _next_gathered(self) -> Gathered:

@@ -148,7 +148,9 @@ class _Draw(Draw):
         return self._streams[purpose, self._source.number].read(self._first, self.count)
 
     def uniform(self) -> Array:
-        return (self.random() * self.size).astype(np.int64)
+        numbers = self.random()
+        numbers *= self.size
+        return numbers.astype(np.int64)
 
     def shuffled(self) -> Array:
         return self._source.shuffles.read(self._first, self.count)

@@ -78,6 +78,15 @@ def test_resuming_is_exact_with_any_workers(ds, sampler):
         assert [indices(resumed), indices(resumed)] == [expected[2:6], expected[6:]]
 
 
+@pytest.mark.slow
+def test_spawned_workers_resume(ds):
+    buffer = rlhub.ReplayBuffer(ds, 20, sampler=Epochs(), transform=doubled)
+    stopped, resumed = buffer.dataloader(), buffer.dataloader(num_workers=1, multiprocessing_context="spawn")
+    indices(stopped, 2)
+    resumed.load_state_dict(stopped.state_dict())
+    assert indices(resumed) == indices(buffer)[2:]
+
+
 def test_a_broken_off_pass_is_skipped_and_set_epoch_repeats_one(ds):
     buffer = rlhub.ReplayBuffer(ds, 20)
     expected, loader = indices(buffer, 12), buffer.dataloader()

@@ -164,7 +164,7 @@ class Choosing(Sampler):
 
 
 def test_a_sampler_of_ones_own_can_do_what_a_built_in_one_does(ds):
-    class OwnEpochs(Sampler):
+    class OwnEpochs(Uniform):
         def choose(self, draw):
             return draw.shuffled()
 
