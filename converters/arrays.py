@@ -5,12 +5,12 @@ from typing import Any
 
 from rlhub.core.episode import Block, Episode
 from rlhub.core.format import Conversion, Format
+from rlhub.core.hdf5 import is_hdf5, lazy_tree, open_hdf5
 from rlhub.core.source import Source
 from rlhub.core.trees import nest
 from rlhub.errors import DamagedFileError, FormatError
 
 from ._common.field_names import find_fields
-from ._common.hdf5 import is_hdf5, lazy_tree, open_hdf5
 from ._common.named_arrays import read_arrays
 from ._common.npz import LazyMember, is_npz, lazy_npz
 

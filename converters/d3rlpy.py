@@ -10,11 +10,10 @@ import numpy as np
 from rlhub.core.episode import REWARD, TERMINATED, Block, Episode, take
 from rlhub.core.flat_rows import Rows, in_pieces, split_episodes
 from rlhub.core.format import Conversion, Format
+from rlhub.core.hdf5 import has_members, lazy_tree, member, open_hdf5, read_tree
 from rlhub.core.source import Source
 from rlhub.core.trees import starts_of
 from rlhub.errors import FormatError
-
-from ._common.hdf5 import has_members, lazy_tree, member, open_hdf5, read_tree
 
 _COLUMNS = ("observations", "actions", "rewards", "terminated")
 

@@ -8,10 +8,9 @@ from rlhub.core.episode import Block
 from rlhub.core.flat_rows import Rows, in_pieces, split_episodes
 from rlhub.core.format import Conversion, Format
 from rlhub.core.goal_flags import ends_of_goal_data
+from rlhub.core.hdf5 import has_members, lazy_tree, member, open_hdf5
 from rlhub.core.source import Source
 from rlhub.errors import FormatError
-
-from ._common.hdf5 import has_members, lazy_tree, member, open_hdf5
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
 _FIELDS = {

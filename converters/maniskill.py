@@ -10,6 +10,7 @@ from typing import Any
 
 from rlhub.core.episode import ACTION, INFO, OBSERVATION, REWARD, TERMINATED, TRUNCATED, Episode
 from rlhub.core.format import Conversion, Format
+from rlhub.core.hdf5 import is_group, lazy_tree, member, open_hdf5
 from rlhub.core.source import Source, is_litter
 from rlhub.core.spec import Environment
 from rlhub.core.trees import flatten, nest
@@ -18,7 +19,6 @@ from rlhub.errors import DamagedFileError, FormatError, UsageError
 from ._common.archives import members
 from ._common.episode_fields import kept, read_fields
 from ._common.episode_files import HDF5_SUFFIXES, files_ending, first_hdf5_fits, in_number_order
-from ._common.hdf5 import is_group, lazy_tree, member, open_hdf5
 from ._common.zips import is_zip, open_zip
 
 _GROUP = re.compile(r"traj_(\d+)")

@@ -9,6 +9,7 @@ import numpy as np
 
 from rlhub.core.episode import Block, Episode
 from rlhub.core.format import Conversion, Format
+from rlhub.core.pickles import load_pickle
 from rlhub.core.source import Source
 from rlhub.errors import DamagedFileError, FormatError
 
@@ -17,7 +18,6 @@ from ._common.named_arrays import read_arrays
 from ._common.named_arrays.fields import has_observations, shape_of, sort_arrays
 from ._common.named_arrays.trajectories import read_trajectories
 from ._common.npy import NPY_MAGIC, load_npy, read_header
-from ._common.pickles import load_pickle
 
 _PROTOCOLS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _SUFFIXES = (".pkl", ".pickle")

@@ -12,6 +12,7 @@ import numpy as np
 from rlhub.core.episode import ACTION, FINAL_INFO, INFO, OBSERVATION, REWARD, TERMINATED, Block, Episode, to_block
 from rlhub.core.flat_rows import Rows, split_episodes
 from rlhub.core.format import Conversion, Format
+from rlhub.core.hdf5 import attributes, is_group, lazy_tree, member, open_hdf5, read_tree
 from rlhub.core.source import Source
 from rlhub.core.spec import Environment
 from rlhub.core.trees import Key, Leaves, flatten, nest
@@ -19,7 +20,6 @@ from rlhub.errors import FormatError, UsageError, unknown_choice
 
 from ._common.episode_fields import kept, read_fields
 from ._common.episode_files import HDF5_SUFFIXES, files_ending, first_hdf5_fits, in_number_order
-from ._common.hdf5 import attributes, is_group, lazy_tree, member, open_hdf5, read_tree
 
 _NEXT: Key = ("next_obs",)
 _FACT: Key = ("fact",)

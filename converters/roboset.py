@@ -8,13 +8,13 @@ import numpy as np
 
 from rlhub.core.episode import ACTION, OBSERVATION, REWARD, TERMINATED, Episode, as_flags, check_rows, row_leaves
 from rlhub.core.format import Conversion, Format
+from rlhub.core.hdf5 import is_group, lazy_tree, member, open_hdf5
 from rlhub.core.source import Source
 from rlhub.core.trees import Key, dotted, flatten, nest
 from rlhub.errors import FormatError
 
 from ._common.episode_fields import kept, observations_and_infos, read_fields
 from ._common.episode_files import HDF5_SUFFIXES, files_ending, first_hdf5_fits, in_number_order
-from ._common.hdf5 import is_group, lazy_tree, member, open_hdf5
 
 _TRIAL = re.compile(r"Trial(\d+)")
 _CORE = {"actions": ACTION, "rewards": REWARD, "done": TERMINATED}

@@ -9,13 +9,13 @@ import numpy as np
 
 from rlhub.core.episode import Episode, check_rows
 from rlhub.core.format import Conversion, Format
+from rlhub.core.hdf5 import is_group, lazy_tree, member, open_hdf5
 from rlhub.core.source import Source
 from rlhub.core.trees import Array
 from rlhub.errors import FormatError
 
 from ._common.episode_fields import read_fields
 from ._common.episode_files import HDF5_SUFFIXES, files_ending, first_hdf5_fits
-from ._common.hdf5 import is_group, lazy_tree, member, open_hdf5
 from ._common.time_steps import shifted_episode, time_step_fields
 
 _REQUIRED = ("observation", "action", "reward", "step_type")

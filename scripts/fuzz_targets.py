@@ -12,11 +12,12 @@ import fuzz_hdf5
 import numpy as np
 import pyarrow
 from pyarrow import feather
-from rlhub.converters._common import archives, npy, pickles, tf_example
+from rlhub.converters._common import archives, npy, tf_example
 from rlhub.converters._common.arrow import read_table
 from rlhub.converters.table import cells
 
 import rlhub
+from rlhub.core import pickles
 from rlhub.core.source import LocalSource
 from rlhub.loading import request
 from rlhub.loading.convert import fill

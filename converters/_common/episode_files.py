@@ -4,10 +4,9 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from rlhub.core.hdf5 import is_hdf5, open_hdf5
 from rlhub.core.source import Source
 from rlhub.errors import CannotListError, FormatError
-
-from .hdf5 import is_hdf5, open_hdf5
 
 HDF5_SUFFIXES = (".hdf5", ".h5", ".hdf")
 

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from rlhub.core.limits import check_expansion
+from rlhub.core.pickles import load_pickle
 from rlhub.core.trees import Array
 from rlhub.errors import DamagedFileError
 
-from .pickles import load_pickle
 from .zips import ZIP_ERRORS, read_member
 
 NPY_MAGIC = b"\x93NUMPY"

@@ -9,13 +9,13 @@ from typing import IO, Any, cast
 import numpy as np
 
 from rlhub.core.format import Conversion
+from rlhub.core.pickles import load_pickle
 from rlhub.core.source import Source
 from rlhub.core.trees import Array
 from rlhub.errors import DamagedFileError, FormatError
 
 from .._common.decompress import ChunkReader, Chunks
 from .._common.npy import load_npy, read_header
-from .._common.pickles import load_pickle
 
 STORE = "$store$_"
 CORE_COLUMNS = ("action", "reward", "terminal")

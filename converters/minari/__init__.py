@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from rlhub.core.episode import Episode
 from rlhub.core.format import Conversion, Format
+from rlhub.core.hdf5 import has_members
 from rlhub.core.metadata import parse_json
 from rlhub.core.source import Source
 from rlhub.errors import FormatError
 
-from .._common.hdf5 import has_members
 from .._common.layouts import only_root, read_json, roots
 from .arrow import read_arrow
 from .hdf5 import read_hdf5

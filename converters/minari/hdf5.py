@@ -10,11 +10,11 @@ import numpy as np
 from rlhub.core import spaces
 from rlhub.core.episode import INFO, Episode
 from rlhub.core.format import Conversion
+from rlhub.core.hdf5 import LazyArray, attributes, lazy_tree, member, open_hdf5
 from rlhub.core.source import Source
 from rlhub.core.trees import Array, Key, nest
 from rlhub.errors import FormatError
 
-from .._common.hdf5 import LazyArray, attributes, lazy_tree, member, open_hdf5
 from .episode import FIELDS, JPEG_START, Readers, episode, jpeg_frames
 from .metadata import Spaces, describe
 

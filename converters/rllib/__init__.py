@@ -10,12 +10,12 @@ import numpy as np
 from rlhub.core.episode import INFO, Block, as_flags, check_rows, row_leaves, take
 from rlhub.core.flat_rows import Rows, split_episodes
 from rlhub.core.format import Conversion, Format
+from rlhub.core.pickles import load_pickle
 from rlhub.core.source import Source
 from rlhub.core.threads import read_ahead
 from rlhub.core.trees import Key, Leaves, as_leaf, dotted, flatten, nest
 from rlhub.errors import DamagedFileError, FormatError, UsageError, import_extra, unknown_choice
 
-from .._common.pickles import load_pickle
 from .episodes import EPISODE, TIMEOUTS, in_episode_order
 from .files import PACKED, Record, holds_records, records
 

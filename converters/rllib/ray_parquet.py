@@ -13,11 +13,11 @@ from typing import IO, Any
 
 import numpy as np
 
+from rlhub.core.pickles import load_pickle
 from rlhub.errors import FormatError, damaged, import_extra
 
 from .._common.arrow import is_list, is_number, is_struct, list_items, regrouped
 from .._common.arrow_limits import check_parquet
-from .._common.pickles import load_pickle
 
 PARQUET_MAGIC = b"PAR1"
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from rlhub.core.episode import NEXT, Block, Episode
 from rlhub.core.format import Conversion, Format
+from rlhub.core.hdf5 import has_members, is_hdf5, lazy_tree, member, open_hdf5
 from rlhub.core.source import Source
 from rlhub.core.trees import flatten, nest
 from rlhub.errors import FormatError
 
-from .._common.hdf5 import has_members, is_hdf5, lazy_tree, member, open_hdf5
 from .._common.layouts import read_json
 from .._common.named_arrays import read_arrays
 from .fields import episodes

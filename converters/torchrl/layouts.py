@@ -9,10 +9,9 @@ import numpy as np
 
 from rlhub.core.episode import NEXT, as_flags
 from rlhub.core.format import Conversion
+from rlhub.core.hdf5 import lazy_tree, member, read_tree
 from rlhub.core.trees import Array, Key, Leaves, dotted, flatten
 from rlhub.errors import FormatError
-
-from .._common.hdf5 import lazy_tree, member, read_tree
 
 RESULTS = ("reward", "done", "terminated", "truncated")
 LAST: Key = ("", "last")

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from rlhub.converters._common.pickles import load_pickle
 
+from rlhub.core.pickles import load_pickle
 from rlhub.errors import DamagedFileError, FormatError, UsageError
 
 from support.files import json_lines, parquet_bytes, write_parquet, written, zip_bytes

@@ -3,8 +3,8 @@ import pickle
 
 import numpy as np
 import pytest
-from rlhub.converters._common.pickles import load_pickle
 
+from rlhub.core.pickles import load_pickle
 from rlhub.errors import DamagedFileError, FormatError
 
 ARRAYS = [

@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 from rlhub.core.limits import check_expansion
+from rlhub.core.pickle_opcodes import checked_program
 from rlhub.errors import DamagedFileError, FormatError
-
-from .pickle_opcodes import checked_program
 
 _PLAIN_DTYPE = re.compile(r"[<>|=]?[biufcSUO]\d*")
 
