@@ -1,88 +1,86 @@
 """d3rlpy's HDF5 dumps, in all four of its layouts. From 1.1 on, none stores a final observation."""
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from rlhub.core.episode import REWARD, TERMINATED, Block, Episode, take
-from rlhub.core.flat_rows import Rows, in_pieces, split_episodes
-from rlhub.core.format import Conversion, Format
-from rlhub.core.hdf5 import has_members, lazy_tree, member, open_hdf5, read_tree
-from rlhub.core.source import Source
-from rlhub.core.trees import starts_of
 from rlhub.errors import FormatError
+from rlhub.plugin import Conversion, Episode, Episodes, Format, Source, cut_episodes, hdf5_arrays, hdf5_has, open_hdf5
 
 _COLUMNS = ("observations", "actions", "rewards", "terminated")
 
 
 def _detect(source: Source) -> bool:
     marks = (("columns", "num_episodes"), ("columns", "total_size"), ("observations", "discrete_action"))
-    return any(has_members(source, *names) for names in (*marks, ("observations", "episode_terminals")))
+    return any(hdf5_has(source, *names) for names in (*marks, ("observations", "episode_terminals")))
 
 
-def _read(source: Source, conversion: Conversion) -> Iterator[Episode | Block]:
+def _read(source: Source, conversion: Conversion) -> Episodes:
     with open_hdf5(source) as file:
-        version = str(read_tree(file, "version")) if "version" in file else None
+        version = str(hdf5_arrays(file, "version")[()]) if "version" in file else None
         if version not in (None, "1.0", "2.0", "2.1"):
             raise FormatError(f"it has d3rlpy's layout {version}, and rlhub reads up to 2.1. Upgrade rlhub")
         yield from _episodes(file, conversion) if "columns" in file else _flat(file, version, conversion)
 
 
-def _flat(file: Any, version: str | None, conversion: Conversion) -> Iterator[Block]:
+def _flat(file: Any, version: str | None, conversion: Conversion) -> Episodes:
     if "discrete_action" in file:
-        conversion.options.setdefault("discrete", bool(read_tree(file, "discrete_action")))
+        conversion.options.setdefault("discrete", bool(hdf5_arrays(file, "discrete_action")[()]))
     # A terminated episode may have `terminals` on its last two rows, so that is no boundary.
     ends = "episode_terminals" if "episode_terminals" in file else "terminals"
     names = {"observations": "observations", "actions": "actions", "rewards": "rewards"}
-    names |= {"terminations": "terminals", "ends": ends}
-    rows = Rows(**{field: lazy_tree(member(file, name)) for field, name in names.items()})
-    blocks = split_episodes(in_pieces(rows, conversion), conversion)
-    if version is not None:
-        yield from blocks
-        return
+    names |= {"terminations": "terminals", "episode_ends": ends}
+    arrays = {field: hdf5_arrays(file, name) for field, name in names.items()}
+    return _unversioned(arrays, conversion) if version is None else cut_episodes(conversion, **arrays)
+
+
+def _unversioned(arrays: dict[str, Any], conversion: Conversion) -> Episodes:
+    """The episodes of a file from before 1.1, in which T steps take T + 1 rows."""
     conversion.warn(
         "The file has no version, so it was read as d3rlpy wrote before 1.1: each reward stands one row after "
         "its action, and an episode's last row is its final observation."
     )
-    yield from (moved for block in blocks if len((moved := _with_results_moved(block)).lengths))
-
-
-def _with_results_moved(block: Block) -> Block:
-    """Rewards and flags one row earlier, and each last row as the final observation."""
-    acted = np.ones(block.lengths.sum(), bool)
-    acted[starts_of(block.lengths) + block.lengths - 1] = False
-    rows, has_steps = np.flatnonzero(acted), block.lengths > 1
-    return replace(
-        block,
-        lengths=block.lengths[has_steps] - 1,
-        observations=take(block.observations, rows),
-        finals=take(block.finals, has_steps),
-        final_known=np.ones(has_steps.sum(), bool),
-        steps={key: values[rows + (key in (REWARD, TERMINATED))] for key, values in block.steps.items()},
-    )
+    rows = len(arrays["observations"])
+    for field, values in arrays.items():
+        if len(values) != rows:
+            raise FormatError(f"{field} and observations differ in their numbers of rows: {len(values)} and {rows}")
+    rewards, terminations, ends = (arrays[field][()] for field in ("rewards", "terminations", "episode_ends"))
+    if ends.size != rows or not np.isin(ends, (0, 1)).all():
+        raise FormatError("the flags that end episodes should be one 0 or 1 for each row")
+    bounds = [0, *(np.flatnonzero(ends) + 1).tolist()]
+    if bounds[-1] < rows:
+        conversion.note(f"No flag ends the rows from {bounds[-1]} on. They are kept as a truncated episode.")
+        bounds.append(rows)
+    for number, (start, stop) in enumerate(itertools.pairwise(bounds)):
+        if stop - start > 1:  # A single row holds no step.
+            yield Episode(
+                observations=arrays["observations"][start:stop],
+                actions=arrays["actions"][start : stop - 1],
+                rewards=rewards[start + 1 : stop],
+                terminations=terminations[start + 1 : stop],
+                name=f"episode {number}",
+            )
 
 
 def _stacked_count(file: Any) -> int:
     """Layout 2.0 stacks its episodes on a first axis."""
-    count = len(lazy_tree(member(file, "rewards")))
+    count = len(hdf5_arrays(file, "rewards"))
     for name in file:
-        if name.partition("_")[0] in _COLUMNS and (found := len(lazy_tree(member(file, name)))) != count:
+        if name.partition("_")[0] in _COLUMNS and (found := len(hdf5_arrays(file, name))) != count:
             raise FormatError(f"{name} has {found} episodes, but rewards has {count}. Get a fresh copy of the file")
     return count
 
 
 def _declared_count(file: Any, conversion: Conversion) -> int:
-    count = int(read_tree(file, "num_episodes"))
+    count = int(hdf5_arrays(file, "num_episodes")[()])
     if f"rewards_{count}" in file:
         conversion.warn(f"num_episodes is {count}, but the file holds more. As in d3rlpy, the others were left out.")
     return count
 
 
-def _episodes(file: Any, conversion: Conversion) -> Iterator[Episode]:
-    columns = read_tree(file, "columns").tolist()
+def _episodes(file: Any, conversion: Conversion) -> Episodes:
+    columns = hdf5_arrays(file, "columns")[()].tolist()
     is_stacked = "num_episodes" not in file
     names = set(file)
 
@@ -90,8 +88,8 @@ def _episodes(file: Any, conversion: Conversion) -> Iterator[Episode]:
         stem, rows = (name, number) if is_stacked else (f"{name}_{number}", ())
         parts = list(itertools.takewhile(names.__contains__, (f"{stem}_{n}" for n in itertools.count())))
         if stem in names or not parts:
-            return lazy_tree(member(file, stem))[rows]
-        return tuple(lazy_tree(member(file, part))[rows] for part in parts)
+            return hdf5_arrays(file, stem)[rows]
+        return tuple(hdf5_arrays(file, part)[rows] for part in parts)
 
     for number in range(_stacked_count(file) if is_stacked else _declared_count(file, conversion)):
         with conversion.episode(f"episode {number}"):

@@ -1,16 +1,9 @@
 """D4RL: one HDF5 file of flat arrays, whose flags mean different things in each group of datasets."""
 
-from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
-from rlhub.core.episode import Block
-from rlhub.core.flat_rows import Rows, in_pieces, split_episodes
-from rlhub.core.format import Conversion, Format
-from rlhub.core.goal_flags import ends_of_goal_data
-from rlhub.core.hdf5 import has_members, lazy_tree, member, open_hdf5
-from rlhub.core.source import Source
 from rlhub.errors import FormatError
+from rlhub.plugin import Conversion, Episodes, Format, Source, cut_episodes, hdf5_arrays, hdf5_has, open_hdf5
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
 _FIELDS = {
@@ -41,31 +34,31 @@ _NOTES = {
 
 
 def _detect(source: Source) -> bool:
-    return has_members(source, *_REQUIRED)
+    return hdf5_has(source, *_REQUIRED)
 
 
-def _read(source: Source, conversion: Conversion) -> Iterator[Block]:
+def _read(source: Source, conversion: Conversion) -> Episodes:
     named = (group for word, group in _GROUPS_IN_FILE_NAMES.items() if word in source.name.lower())
     group = conversion.options.get("group") or next(named, None)
     if group in _NOTES:
         conversion.note(_NOTES[group])
     with open_hdf5(source) as file:
         present = [name for name in _FIELDS if name in _REQUIRED or name in file]
-        rows = Rows(**{_FIELDS[name]: lazy_tree(member(file, name)) for name in present}, infos=_infos(file))
+        arrays = {_FIELDS[name]: hdf5_arrays(file, name) for name in present}
         if group == "antmaze":
-            if rows.truncations is None:
+            if "truncations" not in arrays:
                 raise FormatError("an antmaze file needs timeouts, since nothing else ends its episodes")
-            rows = replace(rows, ends=rows.truncations)
-        elif "group" not in conversion.options:
-            rows = replace(rows, ends=ends_of_goal_data(rows, conversion))
-        if rows.next_observations is None:
+            arrays["episode_ends"] = arrays["truncations"]
+        is_group_given = "group" in conversion.options
+        episodes = cut_episodes(conversion, **arrays, infos=_infos(file), detect_goal_flags=not is_group_given)
+        if "next_observations" not in arrays:
             conversion.note("The file has no next_observations, so each episode's final one is unknown.")
-        yield from split_episodes(in_pieces(rows, conversion), conversion)
+        yield from episodes
 
 
 def _infos(file: Any) -> dict[str, Any]:
     """Everything else that may have a row a step. `metadata` never has."""
-    others = {name: lazy_tree(member(file, name)) for name in file if name not in (*_FIELDS, "metadata")}
+    others = {name: hdf5_arrays(file, name) for name in file if name not in (*_FIELDS, "metadata")}
     # In kitchen `infos` is one array, and keeps that name.
     grouped = others.pop("infos") if isinstance(others.get("infos"), dict) else {}
     return {**others, **grouped}

@@ -1,20 +1,18 @@
 """The built-in datasets: seeded scripted controllers of mixed quality, recorded in Gymnasium."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rlhub.core.episode import Episode
-from rlhub.core.format import Conversion, Format
-from rlhub.core.source import Source
-from rlhub.core.trees import Array
 from rlhub.errors import UsageError
+from rlhub.plugin import Conversion, Episode, Episodes, Format, Source
 
 _RANDOM_SHARES = (0.1, 0.4, 0.7, 0.9, 1.0)
 
 
-def _swing_up(observation: Array) -> Array:
+def _swing_up(observation: NDArray[Any]) -> NDArray[Any]:
     """Pump energy until the pendulum can just reach the top, then balance it there."""
     cosine, sine, speed = observation.astype(np.float64)
     if cosine > 0.85:
@@ -25,18 +23,18 @@ def _swing_up(observation: Array) -> Array:
     return np.array([np.clip(torque, -2, 2)], np.float32)
 
 
-def _balance(observation: Array) -> int:
+def _balance(observation: NDArray[Any]) -> int:
     """Push the cart under the pole, leaning towards the middle of the track."""
     return int(observation @ np.array([0.05, 0.2, 3.0, 0.6]) > 0)
 
 
-_CONTROLLERS: dict[str, tuple[str, Callable[[Array], Any], Callable[["np.random.Generator"], Any]]] = {
+_CONTROLLERS: dict[str, tuple[str, Callable[[NDArray[Any]], Any], Callable[["np.random.Generator"], Any]]] = {
     "pendulum": ("Pendulum-v1", _swing_up, lambda rng: rng.uniform(-2, 2, 1).astype(np.float32)),
     "cartpole": ("CartPole-v1", _balance, lambda rng: int(rng.integers(2))),
 }
 
 
-def _read(_source: Source, conversion: Conversion) -> Iterator[Episode]:
+def _read(_source: Source, conversion: Conversion) -> Episodes:
     import gymnasium
 
     options = conversion.options

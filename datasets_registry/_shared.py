@@ -1,6 +1,6 @@
 """What several families say in the same way."""
 
-from rlhub.core.spec import Origin
+from rlhub.plugin import Origin
 
 from .tables import optional_int
 

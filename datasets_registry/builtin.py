@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rlhub.core import spaces
-from rlhub.core.spec import DatasetSpec, Environment, Family
+from rlhub.plugin import DatasetSpec, Environment, Family
 
 _EPISODES = 150
 

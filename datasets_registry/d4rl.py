@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rlhub.core import spaces
-from rlhub.core.spec import DatasetSpec, Environment, Family
+from rlhub.plugin import DatasetSpec, Environment, Family
 
 from ._shared import hub_url, listed_file
 from .tables import optional_int, read_table

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rlhub.core.spec import DatasetSpec, Family, Origin
+from rlhub.plugin import DatasetSpec, Family, Origin
 
 _HOST = "https://diffusion-policy.cs.columbia.edu/data/training"
 _PUSHT_STEP_BYTES = 96 * 96 * 3 + 106

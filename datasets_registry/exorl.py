@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rlhub.core import spaces
-from rlhub.core.spec import DatasetSpec, Family, Origin
+from rlhub.plugin import DatasetSpec, Family, Origin
 
 from ._shared import MIT_REPOSITORY
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rlhub.core import spaces
-from rlhub.core.spec import DatasetSpec, Family, Origin, procgen_environment
+from rlhub.core.spec import procgen_environment
+from rlhub.plugin import DatasetSpec, Family, Origin
 
 from .tables import read_table
 

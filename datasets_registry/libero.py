@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rlhub.core.spec import DatasetSpec, Family, Origin
+from rlhub.plugin import DatasetSpec, Family, Origin
 
 from ._shared import hub_url
 from .tables import read_table

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rlhub.core.spec import DatasetSpec, Environment, Family
+from rlhub.plugin import DatasetSpec, Environment, Family
 
 from ._shared import hub_url, listed_file
 from .tables import read_table

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from rlhub.core.spec import DatasetSpec, Environment, Family, Origin
+from rlhub.plugin import DatasetSpec, Environment, Family, Origin
 
 from ._shared import MIT_REPOSITORY, hub_url
 from .tables import read_table

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from rlhub.core.spec import DatasetSpec, Environment, Family, Origin
+from rlhub.plugin import DatasetSpec, Environment, Family, Origin
 
 from ._shared import hub_url
 

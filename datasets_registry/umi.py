@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rlhub.core.spec import DatasetSpec, Family, Origin
+from rlhub.plugin import DatasetSpec, Family, Origin
 
 _HOST = "https://real.stanford.edu/umi/data"
 _FRAME_BYTES = 224 * 224 * 3

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rlhub.core import spaces
-from rlhub.core.spec import DatasetSpec, Environment, Family, Origin
+from rlhub.plugin import DatasetSpec, Environment, Family, Origin
 
 from ._shared import MIT_REPOSITORY, hub_url, listed_file
 from .tables import read_table

@@ -48,7 +48,7 @@ def load_npy(data: bytes) -> Array:
     stream = io.BytesIO(data)
     shape, fortran, dtype = read_header(stream)
     if dtype.hasobject:
-        array = load_pickle(data, stream.tell())
+        array = load_pickle(data, offset=stream.tell())
         if not isinstance(array, np.ndarray):
             raise DamagedFileError(f"its pickle holds a {type(array).__name__} where an array should be")
         return array

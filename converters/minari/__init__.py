@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rlhub.core.episode import Episode
 from rlhub.core.format import Conversion, Format
-from rlhub.core.hdf5 import has_members
+from rlhub.core.hdf5 import hdf5_has
 from rlhub.core.metadata import parse_json
 from rlhub.core.source import Source
 from rlhub.errors import FormatError
@@ -27,7 +27,7 @@ def _data_folders(source: Source) -> list[str]:
 def _detect(source: Source) -> bool:
     if source.is_folder:
         return bool(_data_folders(source))
-    return has_members(source, "episode_0/actions", "episode_0/terminations")
+    return hdf5_has(source, "episode_0/actions", "episode_0/terminations")
 
 
 def _read(source: Source, conversion: Conversion) -> Iterator[Episode]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from rlhub.core.episode import NEXT, Block, Episode
 from rlhub.core.format import Conversion, Format
-from rlhub.core.hdf5 import has_members, is_hdf5, lazy_tree, member, open_hdf5
+from rlhub.core.hdf5 import hdf5_has, is_hdf5, lazy_tree, member, open_hdf5
 from rlhub.core.source import Source
 from rlhub.core.trees import flatten, nest
 from rlhub.errors import FormatError
@@ -27,7 +27,7 @@ _CHECKPOINT = "checkpoint.h5"
 def _detect(source: Source) -> bool:
     if not source.is_folder:
         marks = (("_len", "_storage_shape"), ("next/done", "action"))
-        return any(has_members(source, *names) for names in marks)
+        return any(hdf5_has(source, *names) for names in marks)
     marks_of_dumps = (_ABOUT_STORAGE, _STORAGE + _ABOUT_STORAGE, _STORAGE + _CHECKPOINT)
     if source.has(_CHECKPOINT) and is_hdf5(source, _CHECKPOINT):
         with open_hdf5(source, _CHECKPOINT) as file:

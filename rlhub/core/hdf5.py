@@ -23,7 +23,24 @@ def is_hdf5(source: Source, name: str = "") -> bool:
 
 @contextmanager
 def open_hdf5(source: Source, name: str = "") -> Iterator[Any]:
-    """The open file. HDF5's own errors, also those raised while reading, become `DamagedFileError`."""
+    """Open an HDF5 file for the length of a `with` block.
+
+    Args:
+        source: What the format's `read` was given.
+        name: The file's name, where the source is a folder.
+
+    Yields:
+        The read-only `h5py.File`. Reach its arrays with `hdf5_arrays`, since `file[name]` follows links to other files.
+
+    Raises:
+        DamagedFileError: In place of HDF5's own errors, also of those raised while reading inside the block.
+
+    Example:
+        >>> from rlhub.plugin import hdf5_arrays, open_hdf5
+        >>> def count_steps(source):
+        ...     with open_hdf5(source) as file:
+        ...         return len(hdf5_arrays(file, "rewards"))
+    """
     import h5py
 
     path = source.path(name)
@@ -37,8 +54,21 @@ def open_hdf5(source: Source, name: str = "") -> Iterator[Any]:
         ) from error
 
 
-def has_members(source: Source, *names: str) -> bool:
-    """Whether the source is one HDF5 file with all of these at its root."""
+def hdf5_has(source: Source, *names: str) -> bool:
+    """Tell whether a source is one HDF5 file with certain arrays or groups.
+
+    Args:
+        source: What the format's `detect` was given. Any other kind of file, or a folder, gives False.
+        *names: Paths within the file, such as `"rewards"` or `"episode_0/actions"`.
+
+    Returns:
+        Whether the file has all of them.
+
+    Example:
+        >>> from rlhub.plugin import hdf5_has
+        >>> def detect(source):
+        ...     return hdf5_has(source, "joints", "torques")
+    """
     if not is_hdf5(source):
         return False
     with open_hdf5(source) as file:
@@ -117,13 +147,39 @@ def lazy_tree(node: Any, depth: int = 0, visits: Iterator[int] | None = None) ->
     return {name: lazy_tree(member(node, name), depth + 1, visits) for name in node}
 
 
+def hdf5_arrays(group: Any, name: str) -> Any:
+    """Reach an array or a group of an HDF5 file safely, without reading it yet.
+
+    Args:
+        group: A file from `open_hdf5`, or a group in it.
+        name: A path within that group.
+
+    Returns:
+        An array on disk, or for a group nested dicts of them. Each has `shape`, `dtype` and a length. `array[a:b]`
+        reads rows as a NumPy array, and `array[()]` reads all. UTF-8 text comes as `str`.
+
+    Raises:
+        FormatError: The name is missing, is a link, or keeps its data in another file.
+        LimitError: The group is nested too deeply or, on reading, an array would unpack beyond the limit.
+
+    Example:
+        >>> import io, h5py
+        >>> from rlhub.plugin import hdf5_arrays
+        >>> with h5py.File(io.BytesIO(), "w") as file:
+        ...     file["sensors/angle"] = [0.5, 1.5, 2.5]
+        ...     hdf5_arrays(file, "sensors")["angle"][1:]
+        array([1.5, 2.5])
+    """
+    return lazy_tree(member(group, name))
+
+
 def read_tree(group: Any, name: str) -> Any:
     """A group's child in memory: an array, or nested dicts of arrays."""
 
     def load(tree: Any) -> Any:
         return {name: load(child) for name, child in tree.items()} if isinstance(tree, dict) else tree[()]
 
-    return load(lazy_tree(member(group, name)))
+    return load(hdf5_arrays(group, name))
 
 
 def attributes(node: Any) -> dict[str, Any]:

@@ -157,8 +157,29 @@ class _Resolver:
         return self._weights[id(built)]
 
 
-def load_pickle(data: bytes, offset: int = 0) -> Any:
-    """The value pickled in `data` from `offset` on. Its arrays are read-only."""
+def load_pickle(data: bytes, *, offset: int = 0) -> Any:
+    """Read a pickle of NumPy arrays and plain containers, and run no code from it.
+
+    Args:
+        data: The bytes of a pickle of any protocol.
+        offset: Where in `data` the pickle starts.
+
+    Returns:
+        The pickled value. Treat its arrays as read-only, since they may be views of `data`. An `OrderedDict` or a
+        `defaultdict` comes as a dict, and a `deque` as a list.
+
+    Raises:
+        FormatError: The pickle names any other class or function.
+        DamagedFileError: It is cut short or corrupt.
+        LimitError: It repeats its parts beyond the limit on expansion.
+
+    Example:
+        >>> import pickle
+        >>> import numpy as np
+        >>> from rlhub.plugin import load_pickle
+        >>> load_pickle(pickle.dumps({"rewards": np.ones(2)}))
+        {'rewards': array([1., 1.])}
+    """
     try:
         program, buffers = checked_program(data, offset)
         stream = io.BufferedReader(io.BytesIO(program), 1 << 16)  # Without `peek`, each opcode would be a call.
