@@ -1,121 +1,94 @@
-"""The `tf.train.Example` message, read straight from protobuf's wire format."""
+"""The `tf.train.Example` message, parsed by protobuf and given as NumPy arrays."""
 
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from rlhub.core.trees import Array
 from rlhub.errors import FormatError
 
-_VARINT, _DELIMITED = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}
-_BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
-_LONGEST_VARINT = 10
+_MALFORMED = "the record is not a tf.train.Example"
+# Each message's fields, numbered from 1. A type in capitals is a scalar. Unlike in TensorFlow's schema, an entry's
+# value is bytes, so that a feature which is not wanted is never parsed.
+_SCHEMA = {
+    "Example": ["optional Features features"],
+    "Features": ["repeated Entry entries"],
+    "Entry": ["optional BYTES key", "optional BYTES value"],
+    "Feature": ["optional BytesList bytes_list", "optional FloatList float_list", "optional Int64List int64_list"],
+    "BytesList": ["repeated BYTES value"],
+    "FloatList": ["repeated FLOAT value"],
+    "Int64List": ["repeated INT64 value"],
+}
+# The tag and the length of `features`, of its first entry, and of that entry's key.
+_OPENING = re.compile(rb"(?:\n([\x80-\xff]{0,9}[\0-\x7f])){3}")
 
 
-def _malformed() -> FormatError:
-    return FormatError("the record is not a tf.train.Example")
+@cache
+def _message_classes() -> dict[str, Any]:
+    """The classes, in a pool of their own, which cannot clash with TensorFlow's."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+    file: Any = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
+    for name, fields in _SCHEMA.items():
+        message = file.message_type.add(name=name)
+        for number, (label, kind, field) in enumerate(map(str.split, fields), start=1):
+            typed = {"type": f"TYPE_{kind}"} if kind.isupper() else {"type_name": kind}
+            message.field.add(name=field, number=number, label=f"LABEL_{label.upper()}", **typed)
+    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
 
 
-def _varint(data: bytes, position: int) -> tuple[int, int]:
-    """The number that starts here, and the position after it."""
-    if position < len(data) and data[position] < 0x80:
-        return data[position], position + 1
-    value = 0
-    for count, byte in enumerate(data[position : position + _LONGEST_VARINT]):
-        value |= (byte & 0x7F) << 7 * count
-        if byte < 0x80:
-            return value, position + count + 1
-    raise _malformed()
+def _parse(message: str, data: bytes) -> Any:
+    from google.protobuf.message import DecodeError
+
+    try:
+        return _message_classes()[message].FromString(data)
+    except DecodeError as error:
+        raise FormatError(_MALFORMED) from error
 
 
-def _fields(data: bytes, position: int, end: int) -> Iterator[tuple[int, int, int]]:
-    """Each field of the message between two positions: its number, and where its value starts and stops."""
-    while position < end:
-        tag, start = _varint(data, position)
-        if tag & 7 == _DELIMITED:
-            size, start = _varint(data, start)
-            position = start + size
-        elif tag & 7 == _VARINT:
-            position = _varint(data, start)[1]
-        elif tag & 7 in _FIXED_SIZES:
-            position = start + _FIXED_SIZES[tag & 7]
-        else:
-            raise _malformed()
-        if position > end:
-            raise _malformed()
-        yield tag >> 3, start, position
-
-
-def decode_varints(data: bytes) -> Array:
-    """Varints laid end to end, as int64."""
-    octets = np.frombuffer(data, np.uint8)
-    if data.isascii():  # No byte has its top bit set, so each is a whole number.
-        return octets.astype(np.int64)
-    is_last = octets < 0x80
-    if not is_last[-1]:
-        raise _malformed()
-    # From each number's last and most significant byte backwards, with fewer numbers left in each round.
-    positions = np.flatnonzero(is_last)
-    values = octets[positions].astype(np.uint64)
-    longer = np.flatnonzero(~is_last[positions - 1])
-    positions = positions[longer] - 1
-    for _ in range(_LONGEST_VARINT - 1):
-        values[longer] = values[longer] << np.uint64(7) | octets[positions] & 0x7F
-        goes_on = ~is_last[positions - 1]
-        longer, positions = longer[goes_on], positions[goes_on] - 1
-        if not len(longer):
-            return values.view(np.int64)
-    raise _malformed()
+def _floats(float_list: Any) -> Array:
+    # Packed, the floats are the message's last bytes. That keeps every bit, and makes no Python object for each.
+    float_list.DiscardUnknownFields()
+    packed = float_list.SerializeToString()
+    return np.frombuffer(packed, "<f4", offset=len(packed) - 4 * len(float_list.value))
 
 
 class Example(Mapping[str, Array]):
     """Flat arrays by key: float32, int64 or objects of bytes. A list is decoded only when it is asked for."""
 
     def __init__(self, data: bytes) -> None:
-        self._data = data
-        self._spans: dict[str, tuple[int, int]] = {}
-        for features in self._values(0, len(data)):
-            for entry in self._values(*features):
-                parts = {number: (start, stop) for number, start, stop in _fields(data, *entry)}
-                key = data[slice(*parts.get(1, (0, 0)))].decode(errors="replace")
-                self._spans[key] = parts.get(2, (0, 0))
-
-    def _values(self, start: int, stop: int) -> list[tuple[int, int]]:
-        """Where a message has its field 1, in which all of these messages keep what they repeat."""
-        return [(first, last) for number, first, last in _fields(self._data, start, stop) if number == 1]
+        entries = _parse("Example", data).features.entries
+        self._entries = {entry.key.decode(errors="replace"): entry for entry in entries}
 
     def __getitem__(self, key: str) -> Array:
-        for kind, start, stop in _fields(self._data, *self._spans[key]):
-            # Numbers are the same bytes whether they are packed into one value or each in its own.
-            values = [self._data[first:last] for first, last in self._values(start, stop)]
-            if kind == _BYTES_LIST:
-                return np.fromiter(values, object, len(values))
-            if kind == _INT64_LIST:
-                return decode_varints(b"".join(values))
-            if kind == _FLOAT_LIST and sum(map(len, values)) % 4 == 0:
-                return np.frombuffer(b"".join(values), "<f4")
-            raise _malformed()
-        return np.empty(0, np.float32)
+        data = self._entries[key].value
+        if not data:
+            return np.empty(0, np.float32)
+        feature = _parse("Feature", data)
+        if feature.HasField("bytes_list"):
+            return np.fromiter(feature.bytes_list.value, object)
+        if feature.HasField("float_list"):
+            return _floats(feature.float_list)
+        if feature.HasField("int64_list"):
+            return np.array(feature.int64_list.value, np.int64)
+        raise FormatError(_MALFORMED)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._spans
+        return key in self._entries
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._spans)
+        return iter(self._entries)
 
     def __len__(self) -> int:
-        return len(self._spans)
+        return len(self._entries)
 
 
 def first_key(start: bytes) -> str | None:
-    """The first key of an Example of which only the start is at hand."""
-    position = size = 0
-    with suppress(FormatError):
-        for _ in ("features", "entry", "key"):
-            if start[position : position + 1] != b"\n":
-                return None
-            size, position = _varint(start, position + 1)
-        return start[position : position + size].decode(errors="replace")
-    return None
+    """The first key of an Example of which only the start is at hand. protobuf parses only whole messages."""
+    if (opening := _OPENING.match(start)) is None:
+        return None
+    length = sum((byte & 0x7F) << (7 * place) for place, byte in enumerate(opening[1]))
+    return start[opening.end() : opening.end() + length].decode(errors="replace")

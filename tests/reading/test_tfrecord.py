@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from rlhub.converters._common.tf_example import Example, decode_varints
+from rlhub.converters._common.tf_example import Example
 from rlhub.converters._common.tfrecord import leading_key, records
 
 from benchmarks.writers.tfrecords import example_bytes, framed
@@ -84,10 +84,17 @@ def test_unpacked_numbers_unknown_fields_and_empty_features():
     assert Example(nested(0x0A, 0x0A, value=key))["k"].size == 0
 
 
+def test_floats_keep_every_bit_and_a_long_key_is_found():
+    bits = struct.pack("<3I", 0x7FA00001, 0x80000000, 1)  # A signalling NaN, -0.0 and the smallest number.
+    floats = nested(0x12, 0x12, value=nested(0x0A, value=bits) + b"\x10\x09")
+    assert Example(nested(0x0A, 0x0A, value=nested(0x0A, value=b"k") + floats))["k"].tobytes() == bits
+    assert leading_key(framed(example_bytes({"k" * 200: np.arange(999)}))[:300]) == "k" * 200
+
+
 @pytest.mark.parametrize("data", [b"\x01\x80", b"\x80" * 10 + b"\x01"])
 def test_broken_varints(data):
     with pytest.raises(FormatError, match=r"not a tf\.train\.Example"):
-        decode_varints(data)
+        Example(nested(0x0A, 0x0A, value=nested(0x0A, value=b"k") + nested(0x12, 0x1A, 0x0A, value=data)))["k"]
 
 
 @pytest.mark.parametrize("data", [b"\x0a\x05\x0a", b"\x0a", b"\x0f", b"\x0a\x02\x0a\x7f"])
