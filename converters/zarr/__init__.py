@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,30 +17,40 @@ from rlhub.core.source import Source
 from rlhub.core.trees import Array, Leaves, nest
 from rlhub.errors import FormatError, unknown_choice
 
-from .._common.layouts import roots, roots_in
+from .._common.layouts import read_json, roots, roots_in
 from .._common.zips import is_zip
-from .arrays import ARRAY_FILES, open_files
-from .replay_buffer import Store
-from .rlhub_export import exchange_attributes, read_exchange
+from .files import ARRAY_FILES, open_files
 
 _BLOCK_BYTES = 2 << 20
 _MARKERS = [f"meta/episode_ends/{name}" for name in ARRAY_FILES]
 
 
+def _exchange_attributes(source: Source) -> dict[str, Any] | None:
+    root = read_json(source, "zarr.json") if source.has("zarr.json") else None
+    match root:
+        case {"attributes": {"rlhub": dict(attributes)}}:
+            return attributes
+    return None
+
+
 def _detect(source: Source) -> bool:
     if not is_zip(source):
-        return exchange_attributes(source) is not None or bool(roots(source, _MARKERS))
+        return _exchange_attributes(source) is not None or bool(roots(source, _MARKERS))
     with open_files(source) as files:
         return bool(roots_in(files.names, _MARKERS))
 
 
 def _read(source: Source, conversion: Conversion) -> Iterator[Block]:
-    if (attributes := exchange_attributes(source)) is not None:
+    if (attributes := _exchange_attributes(source)) is not None:
+        from .rlhub_export import read_exchange
+
         return read_exchange(source, attributes, conversion)
     return _read_buffer(source, conversion)
 
 
 def _read_buffer(source: Source, conversion: Conversion) -> Iterator[Block]:
+    from .replay_buffer import Store  # It imports zarr, which detection does not need.
+
     with open_files(source) as files:
         stores = {root: (root.rstrip("/") or source.name) for root in roots_in(files.names, _MARKERS)}
         root = _chosen(stores, source, conversion)
@@ -99,7 +110,8 @@ def _chosen(stores: dict[str, str], source: Source, conversion: Conversion) -> s
 
 def _block(leaves: Leaves, rows: Array, has_finals: bool, conversion: Conversion) -> Block:
     """Episodes of these numbers of rows. With `has_finals`, each one's last row is only an observation."""
-    if (rows <= has_finals).any():
+    lengths = rows - 1 if has_finals else rows
+    if (lengths < 1).any():
         raise FormatError("it has no steps")
     fields = nest(leaves)
     observations = row_leaves(fields.get("observation"), OBSERVATION)
@@ -110,7 +122,7 @@ def _block(leaves: Leaves, rows: Array, has_finals: bool, conversion: Conversion
     last_rows = np.cumsum(rows) - 1
     kept = np.delete(np.arange(rows.sum()), last_rows) if has_finals else slice(None)
     return Block(
-        lengths=rows - has_finals,
+        lengths=lengths,
         observations=take(observations, kept),
         finals=take(observations, last_rows),
         final_known=np.full(len(rows), has_finals),

@@ -1,157 +1,161 @@
-"""Zarr arrays of formats 2 and 3, read a chunk at a time.
+"""Zarr arrays of formats 2 and 3, read by the zarr library through a store that checks each chunk.
 
-The zarr library would run whichever codec a file names, and would read a lost chunk as zeros.
+Left to itself, the library would run whichever codec a file names, and would read a lost chunk as zeros.
 """
 
+import asyncio
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import zarr
+from zarr.storage import MemoryStore, StorePath, WrapperStore
 
-from rlhub.core.limits import ARRAY, PIECE, check_expansion
-from rlhub.core.metadata import parse_json
-from rlhub.core.source import Source, is_litter
+from rlhub.core.limits import ARRAY, PIECE, check_expansion, is_too_large
 from rlhub.core.threads import in_runs
 from rlhub.core.trees import Array
-from rlhub.errors import DamagedFileError, FormatError, RlhubError
+from rlhub.errors import DamagedFileError, FormatError, LimitError, RlhubError
 
-from .._common.zips import open_zip, read_member, unzipping
-from .codecs import decoder_for
+from .files import Files
+from .metadata import checked_layout
 
-ARRAY_FILES = (".zarray", "zarr.json")
-_THREAD_BYTES = 1 << 18
-
-
-@dataclass(frozen=True)
-class Files:
-    """The files of a folder or of a zip."""
-
-    names: Collection[str]
-    read: Callable[[str], bytes]
-    label: Callable[[str], str]
+# zarr spends a few kilobytes on each chunk of a read before it fetches any, so a read has bounds on both.
+_READ_BYTES, _READ_CHUNKS = 4 << 20, 1_000
+_MOST_CHUNKS_IN_A_BAND = 100_000
 
 
-@contextmanager
-def open_files(source: Source) -> Iterator[Files]:
-    if source.is_folder:
-        yield Files(set(source.names()), lambda name: source.path(name).read_bytes(), source.label)
-        return
+class _NoChunks(dict[str, Any]):
+    """What the wrapped store holds. If a later zarr reads past the wrapper, that must not look like fill values."""
 
-    def read(name: str) -> bytes:
-        with unzipping(source.label(name)):
-            return read_member(archive, name)
-
-    with open_zip(source.path(), source.name) as archive:
-        yield Files({name for name in archive.namelist() if not is_litter(name)}, read, source.label)
+    def __missing__(self, key: str) -> Any:
+        raise RlhubError(f"zarr {zarr.__version__} reads chunks in a way that rlhub cannot check. Upgrade rlhub.")
 
 
-def _as_format_2(metadata: dict[str, Any]) -> dict[str, Any]:
-    """A format 3 array's metadata in the words of format 2."""
-    settings = {codec["name"]: codec.get("configuration", {}) for codec in metadata["codecs"]}
-    is_big_endian = settings.pop("bytes", {}).get("endian") == "big"
-    kind, keys = metadata["data_type"], metadata["chunk_key_encoding"]
-    is_default = keys["name"] == "default"
-    return {
-        "shape": metadata["shape"],
-        "chunks": metadata["chunk_grid"]["configuration"]["chunk_shape"],
-        "dtype": "O" if kind == "string" else np.dtype(kind).newbyteorder(">" if is_big_endian else "<"),
-        "fill_value": metadata["fill_value"],
-        "filters": [{**config, "id": name} for name, config in settings.items()],
-        "dimension_separator": keys.get("configuration", {}).get("separator", "/" if is_default else "."),
-        "key_start": ["c"] if is_default else [],
-    }
+class _CheckedStore(WrapperStore[MemoryStore]):
+    """Serves one read of an array. zarr calls `get` for many chunks at once, on a thread of its own."""
 
+    def __init__(self, array: "ZarrArray") -> None:
+        super().__init__(MemoryStore(_NoChunks(), read_only=True))
+        self._array = array
+        self.is_abandoned = False
 
-def array_metadata(files: Files, folder: str) -> dict[str, Any] | None:
-    """The metadata of the array in this folder, or None if it is a group."""
-    name = next(name for file in ARRAY_FILES if (name := f"{folder}/{file}") in files.names)
-    metadata = parse_json(files.read(name), files.label(name))
-    if name.endswith(".zarray"):
-        return metadata
-    return _as_format_2(metadata) if metadata["node_type"] == "array" else None
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        if self.is_abandoned:  # After an error, zarr would go on to fetch the read's other chunks.
+            raise asyncio.CancelledError
+        if not self._array.has_file(key):
+            return None
+        data = await asyncio.to_thread(self._array.read_file, key)
+        return await MemoryStore({key: prototype.buffer.from_bytes(data)}).get(key, prototype, byte_range)
 
 
 class ZarrArray:
-    """An array that is read in runs of rows. It keeps its last chunks, so that reading in order decodes each once."""
+    """An array that is read in bands: the chunks or shards that share some rows.
+
+    It keeps the last band, so that reading in order decodes each once.
+    """
 
     def __init__(self, files: Files, folder: str, metadata: dict[str, Any], absent: Callable[[str], None]) -> None:
         """`absent` is told of each chunk that has no file. If it returns, the chunk reads as the fill value."""
-        self.shape: tuple[int, ...] = tuple(metadata["shape"])
-        self.dtype = np.dtype(metadata["dtype"])
-        self._files, self._folder, self._metadata, self._absent = files, folder, metadata, absent
-        self._chunk: tuple[int, ...] = tuple(metadata["chunks"])
-        self._chunk_bytes = math.prod(self._chunk) * self.dtype.itemsize
-        self._last: dict[int, Array] = {}
-        codecs = [*(metadata.get("filters") or []), metadata.get("compressor")]
+        self._files, self._folder, self._absent, self._label = files, folder, absent, files.label(folder)
         try:
-            self._decoders = [decoder_for(config, self._chunk_bytes) for config in reversed(codecs) if config]
+            self._layout = layout = checked_layout(metadata)
+            self._metadata = zarr.Array.from_dict(StorePath(MemoryStore()), dict(layout.metadata)).metadata
         except FormatError as error:
-            raise FormatError(f"{files.label(folder)}: {error}.") from error
+            raise FormatError(f"{self._label}: {error}.") from error
+        self.shape: tuple[int, ...] = tuple(metadata["shape"])
+        self.dtype = layout.dtype
+        self._has_fill_value = metadata.get("fill_value") is not None
+        self._file_bytes = math.prod(layout.file_shape) * self.dtype.itemsize
+        self._shard_sizes: dict[str, int] = {}
+        self._held_start, self._held = 0, np.empty(0)
+
+        sides = zip(self.shape[1:], layout.file_shape[1:], strict=True)
+        band_files = math.prod(math.ceil(size / side) for size, side in sides)
+        band_chunks = band_files * math.prod(layout.file_shape) // math.prod(layout.chunk_shape)
+        if is_too_large(band_chunks, 0, (_MOST_CHUNKS_IN_A_BAND, 0)):
+            raise LimitError(
+                f"{self._label} needs {band_chunks:,} chunks for one row, which could fill the memory. "
+                "If you trust the file, set RLHUB_TRUST_SIZES=1."
+            )
+        bands = min(_READ_BYTES // max(1, band_files * self._file_bytes), _READ_CHUNKS // max(1, band_chunks))
+        self._read_rows = max(1, bands) * layout.file_shape[0]
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def rows(self, start: int, stop: int, convert: Callable[[Array], Array] = np.asarray, dtype: Any = None) -> Array:
-        """Rows `start` to `stop`. `convert` gives them `dtype` a chunk at a time, which spares memory."""
-        height, kept = self._chunk[0], self._last
+        """Rows `start` to `stop`. `convert` gives them `dtype` a few megabytes at a time, which spares memory."""
+        start, stop, height = int(start), int(stop), self._layout.file_shape[0]
         out = np.empty((stop - start, *self.shape[1:]), dtype or self.dtype)
-        bands = range(start // height, -(-stop // height))
+        held = self._held[start - self._held_start : stop - self._held_start] if start >= self._held_start else out[:0]
+        if len(held):
+            out[: len(held)] = convert(held)
+        if len(held) == len(out):
+            return out
+        first, end = (start + len(held)) // height * height, math.ceil(stop / height) * height
+        reads = list(itertools.pairwise([*range(first, end, self._read_rows), end]))
 
-        def read(positions: range) -> None:
-            for band in (bands[position] for position in positions):
-                values = kept[band] if band in kept else self._band(band)
-                low, high = max(start, band * height), min(stop, (band + 1) * height)
-                out[low - start : high - start] = convert(values[low - band * height : high - band * height])
-                if band == bands[-1]:
-                    self._last = {band: values}
+        def read(numbers: range) -> None:
+            for low, high in reads[numbers.start : numbers.stop]:
+                values = self._read(low, high)
+                wanted = slice(max(start, low), min(stop, high))
+                out[wanted.start - start : wanted.stop - start] = convert(
+                    values[wanted.start - low : wanted.stop - low]
+                )
+                if high == end:
+                    self._held_start, self._held = low, values
 
-        in_runs(read, len(bands), least=1 if out.nbytes > _THREAD_BYTES else len(bands) + 1)
+        in_runs(read, len(reads), least=1)
         return out
 
-    def _band(self, band: int) -> Array:
-        """The chunks that share some rows, joined. Those at an edge are stored at full size."""
-        counts = [-(-size // side) for size, side in zip(self.shape[1:], self._chunk[1:], strict=True)]
-        if math.prod(counts) == 1:
-            values = self._decoded((band, *(0 for _ in counts)))
-        else:
-            sides = (count * side for count, side in zip(counts, self._chunk[1:], strict=True))
-            values = np.empty((self._chunk[0], *sides), self.dtype)
-            for place in itertools.product(*map(range, counts)):
-                spans = (slice(n * side, (n + 1) * side) for n, side in zip(place, self._chunk[1:], strict=True))
-                values[:, *spans] = self._decoded((band, *place))
-        return values[:, *map(slice, self.shape[1:])]
+    def _read(self, start: int, stop: int) -> Array:
+        store = _CheckedStore(self)
+        try:
+            values = np.asarray(zarr.Array(zarr.AsyncArray(self._metadata, StorePath(store, self._folder)))[start:stop])
+        except (RlhubError, MemoryError, OSError, Warning):
+            raise
+        except Exception as error:  # Shards and text are taken apart by zarr, whose errors are of many kinds.
+            raise DamagedFileError(
+                f"a chunk of {self._folder} between rows {start} and {stop} is cut short or corrupt ({error})"
+            ) from error
+        finally:
+            store.is_abandoned = True
+        values = values[:, *map(slice, self.shape[1:])]
+        return values.astype(object) if self.dtype.hasobject else values
 
     @cached_property
     def _written_bytes(self) -> int:
         """At most this much of the array has chunks. The folder's metadata is no chunk."""
         inside = (name for name in self._files.names if name.startswith(f"{self._folder}/"))
-        return min(self._chunk_bytes, PIECE[0]) * sum(name[-1].isdigit() for name in inside)
+        return min(self._file_bytes, PIECE[0]) * sum(name[-1].isdigit() for name in inside)
 
-    def _decoded(self, place: tuple[int, ...]) -> Array:
-        separator = self._metadata.get("dimension_separator") or "."
-        name = f"{self._folder}/{separator.join([*self._metadata.get('key_start', []), *map(str, place)])}"
-        if name not in self._files.names:
-            self._absent(name)
-            check_expansion(
-                self._files.label(self._folder), math.prod(self.shape) * self.dtype.itemsize, self._written_bytes, ARRAY
-            )
-            if self._metadata["fill_value"] is None:
-                raise DamagedFileError(f"the chunk {name} is missing, and the array has no fill value")
-            return np.broadcast_to(np.array(self._metadata["fill_value"]).astype(self.dtype), self._chunk)
-        data: Any = self._files.read(name)
-        what, stored = f"The chunk {name}", len(data)
-        check_expansion(what, self._chunk_bytes, stored)
+    def has_file(self, name: str) -> bool:
+        """Whether a chunk or a shard is there. One that is not, and may not be filled, is an error."""
+        if name in self._files.names:
+            return True
+        self._absent(name)
+        check_expansion(self._label, math.prod(self._metadata.shape) * self.dtype.itemsize, self._written_bytes, ARRAY)
+        if not self._has_fill_value:
+            raise DamagedFileError(f"the chunk {name} is missing, and the array has no fill value")
+        return False
+
+    def read_file(self, name: str) -> Any:
+        """The bytes of a chunk, decompressed, or those of a shard."""
+        data = self._files.read(name)
+        check_expansion(what := f"The chunk {name}", self._file_bytes, len(data))
+        if not data:  # zarr would take an empty shard for a missing one.
+            raise DamagedFileError(f"the chunk {name} is cut short or corrupt (it is empty)")
+        if self._layout.decode is None:
+            # A shard leaves out chunks of the fill value, so many small files could stand for a huge array.
+            self._shard_sizes[name] = len(data)
+            if (unpacked := len(self._shard_sizes) * self._file_bytes) > ARRAY[0]:
+                check_expansion(self._label, unpacked, sum(list(self._shard_sizes.values())), ARRAY)
+            return data
         try:
-            for decode in self._decoders:
-                data = decode(data, what, stored)
-            is_text = isinstance(data, np.ndarray) and data.dtype.hasobject
-            values: Array = data if is_text else np.frombuffer(data, self.dtype)
-            return values.reshape(self._chunk, order=self._metadata.get("order", "C"))
+            return self._layout.decode(data, what, len(data))
         except RlhubError:
             raise
         except Exception as error:  # Each codec has errors of its own.

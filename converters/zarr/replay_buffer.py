@@ -14,8 +14,9 @@ from rlhub.core.trees import Array, Key, Leaves, cast_exactly, nest
 from rlhub.errors import DamagedFileError, FormatError, unknown_choice
 
 from .._common.layouts import roots_in
-from .arrays import ARRAY_FILES, Files, ZarrArray, array_metadata
+from .arrays import ZarrArray
 from .fields import field_keys
+from .files import ARRAY_FILES, Files, array_metadata
 
 
 class Field:
@@ -65,7 +66,7 @@ class Store:
     def _open(self, name: str, metadata: dict[str, Any]) -> ZarrArray:
         # zarr 3 leaves out chunks that hold only the fill value, and always states the separator. In a folder
         # that looks just like an interrupted copy; a zip that was cut does not open.
-        may_be_sparse = self._is_zipped and "dimension_separator" in metadata
+        may_be_sparse = self._is_zipped and (metadata["zarr_format"] == 3 or "dimension_separator" in metadata)
 
         def absent(chunk: str) -> None:
             if (self._missing_chunks or ("fill" if may_be_sparse else "error")) == "error":

@@ -14,8 +14,8 @@ from rlhub.core.trees import Array, Key, Leaves, as_leaf, dotted
 from rlhub.errors import DamagedFileError, FormatError, StoreError, UsageError
 from rlhub.store.tables import EXCHANGE_VERSION, row_counts
 
-from .._common.layouts import read_json
-from .arrays import Files, ZarrArray, array_metadata
+from .arrays import ZarrArray
+from .files import Files, array_metadata
 
 _BLOCK_BYTES = 16 << 20
 _DERIVED = (("start",), ("length",), ("return",), ("final_known",))
@@ -32,14 +32,6 @@ class _Expected(Collection[str]):
 
     def __len__(self) -> int:
         return 0
-
-
-def exchange_attributes(source: Source) -> dict[str, Any] | None:
-    root = read_json(source, "zarr.json") if source.has("zarr.json") else None
-    match root:
-        case {"attributes": {"rlhub": dict(attributes)}}:
-            return attributes
-    return None
 
 
 class _Field:

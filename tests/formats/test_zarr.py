@@ -100,6 +100,9 @@ def test_each_packing(tmp_path, packing):
         (3, {}),
         (3, {"compressors": [zarr.codecs.BloscCodec(), zarr.codecs.Crc32cCodec()], "chunks": (3, 2)}),
         (3, {"serializer": zarr.codecs.BytesCodec(endian="big"), "compressors": zarr.codecs.GzipCodec()}),
+        (3, {"filters": zarr.codecs.TransposeCodec(order=(1, 0))}),
+        (3, {"chunks": (2, 2), "shards": (6, 2)}),
+        (3, {"chunks": (4, 1), "shards": {"shape": (32, 4), "index_location": "start"}, "compressors": None}),
     ],
 )
 def test_codecs_and_chunk_layouts(store, zarr_format, settings):
@@ -199,6 +202,56 @@ def test_a_cut_chunk(store, compressor):
     chunk.write_bytes(chunk.read_bytes()[:-4])
     with pytest.raises(DamagedFileError, match=r"episode 2: the chunk data/state/2\.0 is cut short"):
         rlhub.load_dataset(store)
+
+
+@pytest.mark.parametrize("index_location", ["start", "end"])
+def test_a_lost_or_cut_shard(store, index_location):
+    settings = {"chunks": (2, 3), "shards": {"shape": (8, 3), "index_location": index_location}}
+    shard = make(store, zarr_format=3, settings=settings) / "data/state/c/2/0"
+    whole = shard.read_bytes()
+    for size in (0, 4 * 16 + 4, len(whole) - 1):  # The second is the size of the index.
+        shard.write_bytes(whole[:size])
+        with pytest.raises(DamagedFileError, match=r"episode 2: .*data/state.* is cut short or corrupt"):
+            rlhub.load_dataset(store)
+    shard.unlink()
+    with pytest.raises(DamagedFileError, match="the chunk data/state/c/2/0 is missing"):
+        rlhub.load_dataset(store)
+
+
+def test_a_shard_of_text_and_one_that_leaves_out_empty_chunks(store):
+    root = zarr.open_group(make(store, zarr_format=3))
+    root.create_array("data/reward", data=(np.arange(19) == 18) * 1.0, chunks=(2,), shards=(20,))
+    root.create_array("data/goal", shape=(19,), dtype=str, chunks=(2,), shards=(8,))[:] = list("abcdefghijklmnopqré")
+    dataset = rlhub.load_dataset(store)
+    assert (dataset.episodes["return"].tolist(), dataset[18]["observation", "goal"]) == ([0, 0, 1], "é")
+
+
+@pytest.mark.parametrize("codecs", ["codecs", "index_codecs"])
+def test_other_codecs_are_refused_inside_a_shard(store, codecs):
+    path = make(store, zarr_format=3, settings={"shards": (8, 3), "chunks": (4, 3)}) / "data/state/zarr.json"
+    metadata = json.loads(path.read_text())
+    metadata["codecs"][0]["configuration"][codecs].append({"name": "numcodecs.pickle"})
+    path.write_text(json.dumps(metadata))
+    with pytest.raises(FormatError, match=r"data/state: .* uses (the codec numcodecs.pickle|other codecs)"):
+        rlhub.load_dataset(store)
+
+
+@pytest.mark.parametrize("chunks", [[4], [0, 3], [4.5, 3]])
+def test_chunks_that_do_not_fit_the_shape(store, chunks):
+    edit_array(make(store), "state", chunks=chunks)
+    with pytest.raises(FormatError, match="data/state: its chunks of shape"):
+        rlhub.load_dataset(store)
+
+
+def test_text_with_the_fill_value_that_zarr_2_wrote(store):
+    edit_array(make(store, goal=np.array(list("abcdefghijklmnopqrs"))), "goal", fill_value=0)
+    assert rlhub.load_dataset(store)[2]["observation", "goal"] == "c"
+
+
+def test_an_array_that_takes_several_reads(store, monkeypatch):
+    monkeypatch.setattr("rlhub.converters.zarr.arrays._READ_CHUNKS", 2)
+    assert_usual(rlhub.load_dataset(make(store)))
+    assert_usual(rlhub.load_dataset(store, max_episodes=3))
 
 
 def test_a_lost_array_file(store):

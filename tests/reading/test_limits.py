@@ -228,6 +228,37 @@ def zarr_of_countless_texts(path):
     return zarr_with_a_chunk(path, "vlen-utf8", struct.pack("<I", 2**31 - 1) + bytes(20), "O")
 
 
+def zarr_with_shards(path, rows, shard_rows, chunk_rows, shard):
+    import zarr
+
+    root = zarr.create_group(path)
+    root.create_array("meta/episode_ends", data=np.arange(shard_rows, rows + 1, shard_rows))
+    plain = zarr.codecs.ShardingCodec(
+        chunk_shape=(chunk_rows, 1024),
+        codecs=[zarr.codecs.BytesCodec(), zarr.codecs.GzipCodec()],
+        index_codecs=[zarr.codecs.BytesCodec()],
+    )
+    root.create_array(
+        "data/state", shape=(rows, 1024), chunks=(shard_rows, 1024), dtype="f4", serializer=plain, compressors=None
+    )
+    for number in range(rows // shard_rows):
+        (folder := path / f"data/state/c/{number}").mkdir(parents=True)
+        (folder / "0").write_bytes(shard)
+    return "zarr"
+
+
+def zarr_gzip_chunk_in_a_shard(path):
+    return zarr_with_shards(path, 4, 4, 4, ZEROS + struct.pack("<QQ", 0, len(ZEROS)))
+
+
+def zarr_empty_shard(path):
+    return zarr_with_shards(path, 1 << 17, 1 << 17, 1 << 17, b"\xff" * 16)
+
+
+def zarr_shard_of_countless_chunks(path):
+    return zarr_with_shards(path, 1 << 30, 1 << 30, 1, b"\xff" * 16)
+
+
 def rlds_with(path, observation, values):
     write_rlds(
         path,
@@ -275,6 +306,9 @@ BOMBS = {
     zarr_blosc_chunk: "would unpack",
     zarr_jpeg_xl_chunk: "buffer is smaller",
     zarr_of_countless_texts: "would unpack",
+    zarr_gzip_chunk_in_a_shard: "would unpack",
+    zarr_empty_shard: "would unpack",
+    zarr_shard_of_countless_chunks: "chunks for one row",
     rlds_of_zlib_values: "would unpack",
     rlds_of_blank_images: "would unpack",
 }
@@ -285,6 +319,13 @@ def test_a_quick_refusal_under_a_cap(make, tmp_path, cache):
     format = make(tmp_path / "data")
     assert BOMBS[make] in output_of("-c", CAPPED, tmp_path / "data", format, timeout=30)
     assert not published(cache)
+
+
+def test_empty_shards_count_towards_the_limit_of_their_array(tmp_path, monkeypatch):
+    monkeypatch.setattr("rlhub.converters.zarr.arrays.ARRAY", (1 << 20, 2_000))
+    zarr_with_shards(tmp_path / "data", 640, 64, 64, b"\xff" * 16)
+    with pytest.raises(rlhub.errors.LimitError, match="data/state would unpack"):
+        rlhub.load_dataset(tmp_path / "data")
 
 
 def ordinary_table():
