@@ -12,7 +12,7 @@ from rlhub.errors import DamagedFileError, FormatError
 
 from ._common.field_names import find_fields
 from ._common.named_arrays import read_arrays
-from ._common.npz import LazyMember, is_npz, lazy_npz
+from ._common.npy import LazyMember, is_npz, lazy_npz
 
 
 def _detect(source: Source) -> bool:

@@ -13,7 +13,7 @@ from rlhub.core.trees import Tree, nest
 from rlhub.errors import DamagedFileError, FormatError
 
 from ._common.named_arrays import with_final_observations
-from ._common.npz import LazyMember, is_npz, lazy_npz
+from ._common.npy import LazyMember, is_npz, lazy_npz
 
 _REQUIRED = ("obs", "acts", "indices", "terminal")
 

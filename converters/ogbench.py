@@ -25,7 +25,7 @@ from rlhub.errors import FormatError, UsageError, unknown_choice
 
 from ._common.episode_fields import kept
 from ._common.episode_files import files_ending, files_to_probe
-from ._common.npz import LazyMember, lazy_npz
+from ._common.npy import LazyMember, lazy_npz
 from ._common.zips import is_zip
 
 _CORE = {"observations": OBSERVATION, "actions": ACTION, "terminals": TRUNCATED}

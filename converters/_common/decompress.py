@@ -1,4 +1,8 @@
-"""Byte streams as generators of chunks: decompressing them, and reading them as a file."""
+"""Decompressing streams of chunks, and single values, within the limit on expansion.
+
+The loop over a file's streams is written by hand because `lzma.open` and `bz2.open` silently stop at the zeros
+that may pad one stream from the next, and so would lose the rest of the file.
+"""
 
 import bz2
 import io
@@ -6,9 +10,9 @@ import itertools
 import lzma
 import zlib
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from typing import Any
+from typing import IO, Any
 
 from rlhub.core.limits import PIECE, check_expansion
 from rlhub.core.source import CHUNK_BYTES
@@ -141,3 +145,37 @@ class ChunkReader(io.BufferedIOBase):
     def close(self) -> None:
         self._chunks.close()
         super().close()
+
+
+_STEP_BYTES = 8 << 20
+
+
+def _inflating(data: bytes) -> Iterator[bytes]:
+    inflater = zlib.decompressobj()
+    while not inflater.eof:
+        piece, data = inflater.decompress(data, _STEP_BYTES), inflater.unconsumed_tail
+        if not piece and not inflater.eof:
+            raise zlib.error("the stream is incomplete")
+        yield piece
+
+
+def _within_limit(values: Iterable[Iterable[bytes]], what: str, stored: int) -> list[bytes]:
+    joined, size = [], 0
+    for pieces in values:
+        held = []
+        for piece in pieces:
+            held.append(piece)
+            check_expansion(what, size := size + len(piece), stored)
+        joined.append(b"".join(held))
+    return joined
+
+
+def inflated(values: Sequence[bytes], what: str, stored: int) -> list[bytes]:
+    """zlib streams, which share one limit. `stored` is what they take in the file."""
+    return _within_limit(map(_inflating, values), what, stored)
+
+
+def read_whole(stream: IO[bytes], what: str, stored: int) -> bytes:
+    """All of a file object that decompresses."""
+    with stream:
+        return _within_limit([iter(lambda: stream.read(_STEP_BYTES), b"")], what, stored)[0]

@@ -16,7 +16,7 @@ from rlhub.errors import FormatError
 
 from .._common.atari import atari_endings
 from .._common.decompress import ChunkReader
-from .._common.shards import chosen_numbers
+from .._common.episode_files import chosen_numbers
 from .ring import STORE, Checkpoint, Dump, dumps
 
 _FILE = re.compile(r"(?P<folder>.*/|)(?P<part>[^/]+)_ckpt\.(?P<number>\d+)\.gz")

@@ -8,7 +8,7 @@ from rlhub.core.format import Conversion, Format
 from rlhub.core.source import Source
 from rlhub.errors import FormatError, UsageError, unknown_choice
 
-from .._common.shards import chosen_numbers, fetched_ahead
+from .._common.episode_files import chosen_numbers, fetched_ahead
 from .._common.tfrecord import leading_key, records
 from .layouts import episode_of
 

@@ -8,7 +8,7 @@ from rlhub.core.format import Conversion, Format
 from rlhub.core.source import Source
 from rlhub.errors import DamagedFileError
 
-from .._common.shards import fetched_ahead
+from .._common.episode_files import fetched_ahead
 from .._common.tfrecord import leading_key, records
 from .features import leaves_of
 from .folder import FEATURES, open_split, version_folders

@@ -10,8 +10,8 @@ from rlhub.core.images import decode_images, encoded_images
 from rlhub.core.trees import Array, cast_exactly
 from rlhub.errors import DamagedFileError, FormatError, import_extra
 
+from .._common.decompress import inflated
 from .._common.tf_example import Example
-from .._common.unpacking import inflated
 from .features import Feature
 
 Shape = tuple[int, ...]

@@ -20,7 +20,7 @@ from rlhub.core.limits import check_expansion
 from rlhub.core.trees import Array
 from rlhub.errors import FormatError, MissingExtraError, import_extra
 
-from .._common.unpacking import inflated, read_whole
+from .._common.decompress import inflated, read_whole
 
 TEXT = "vlen-utf8"
 

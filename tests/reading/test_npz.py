@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from rlhub.converters._common.npy import load_npy
-from rlhub.converters._common.npz import lazy_npz
+from rlhub.converters._common.npy import lazy_npz, load_npy
 
 from rlhub.core.source import LocalSource
 from rlhub.errors import DamagedFileError
