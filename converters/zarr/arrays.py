@@ -62,7 +62,7 @@ class ZarrArray:
         self._files, self._folder, self._absent, self._label = files, folder, absent, files.label(folder)
         try:
             self._layout = layout = checked_layout(metadata)
-            self._metadata = zarr.Array.from_dict(StorePath(MemoryStore()), dict(layout.metadata)).metadata
+            self._metadata: Any = zarr.Array.from_dict(StorePath(MemoryStore()), dict(layout.metadata)).metadata
         except FormatError as error:
             raise FormatError(f"{self._label}: {error}.") from error
         self.shape: tuple[int, ...] = tuple(metadata["shape"])
@@ -101,10 +101,8 @@ class ZarrArray:
         def read(numbers: range) -> None:
             for low, high in reads[numbers.start : numbers.stop]:
                 values = self._read(low, high)
-                wanted = slice(max(start, low), min(stop, high))
-                out[wanted.start - start : wanted.stop - start] = convert(
-                    values[wanted.start - low : wanted.stop - low]
-                )
+                top, bottom = max(start, low), min(stop, high)
+                out[top - start : bottom - start] = convert(values[top - low : bottom - low])
                 if high == end:
                     self._held_start, self._held = low, values
 

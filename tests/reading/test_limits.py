@@ -252,7 +252,7 @@ def zarr_gzip_chunk_in_a_shard(path):
 
 
 def zarr_empty_shard(path):
-    return zarr_with_shards(path, 1 << 17, 1 << 17, 1 << 17, b"\xff" * 16)
+    return zarr_with_shards(path, 66_000, 66_000, 66_000, b"\xff" * 16)
 
 
 def zarr_shard_of_countless_chunks(path):
@@ -324,7 +324,7 @@ def test_a_quick_refusal_under_a_cap(make, tmp_path, cache):
 def test_empty_shards_count_towards_the_limit_of_their_array(tmp_path, monkeypatch):
     monkeypatch.setattr("rlhub.converters.zarr.arrays.ARRAY", (1 << 20, 2_000))
     zarr_with_shards(tmp_path / "data", 640, 64, 64, b"\xff" * 16)
-    with pytest.raises(rlhub.errors.LimitError, match="data/state would unpack"):
+    with pytest.raises(FormatError, match="data/state would unpack"):
         rlhub.load_dataset(tmp_path / "data")
 
 
