@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterator
 
 from rlhub.errors import FormatError
-from rlhub.plugin import Conversion, DatasetSpec, Episode, Family, Format, Origin, Source
+from rlhub.plugin import Conversion, DatasetSpec, Episode, Episodes, Family, Format, Origin, Source
 
 HEADER = b"corridor-walks 1"
 WALK = re.compile(r"(\d+) ([LR]+) (goal|stop)")
@@ -22,7 +22,7 @@ def detect(source: Source) -> bool:
     return source.head().startswith(HEADER)
 
 
-def read(source: Source, conversion: Conversion) -> Iterator[Episode]:
+def read(source: Source, conversion: Conversion) -> Episodes:
     lines = source.path().read_text(errors="replace").splitlines()
     for number, line in enumerate(lines[1:], start=2):
         # This names the line in any error, and leaves it out under skip_bad_episodes=True.
