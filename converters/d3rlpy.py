@@ -68,7 +68,9 @@ def _stacked_count(file: Any) -> int:
     count = len(hdf5_arrays(file, "rewards"))
     for name in file:
         if name.partition("_")[0] in _COLUMNS and (found := len(hdf5_arrays(file, name))) != count:
-            raise FormatError(f"{name} has {found} episodes, but rewards has {count}. Get a fresh copy of the file")
+            raise FormatError(
+                f"{name} and rewards differ in their numbers of episodes: {found} and {count}. Get a fresh copy"
+            )
     return count
 
 
@@ -95,14 +97,16 @@ def _episodes(file: Any, conversion: Conversion) -> Episodes:
         with conversion.episode(f"episode {number}"):
             observations, actions, rewards, terminated = (column(name, number) for name in _COLUMNS)
             extras = {name: column(name, number) for name in columns if name not in _COLUMNS}
-            facts = {name: extras.pop(name) for name in list(extras) if np.ndim(extras[name]) == 0}
+            metadata = {name: extras.pop(name) for name in list(extras) if np.ndim(extras[name]) == 0}
+            terminations = np.zeros(len(rewards), bool)
+            terminations[-1:] = bool(terminated)
             yield Episode(
                 observations=observations,
                 actions=actions,
                 rewards=rewards,
-                terminations=(np.arange(len(rewards)) == len(rewards) - 1) & bool(terminated),
+                terminations=terminations,
                 infos=extras,
-                facts=facts,
+                facts=metadata,
                 name=f"episode {number}",
             )
 

@@ -14,6 +14,7 @@ from rlhub.core.hdf5 import is_group, lazy_tree, member, open_hdf5
 from rlhub.core.source import Source, is_litter
 from rlhub.core.spec import Environment
 from rlhub.core.trees import flatten, nest
+from rlhub.core.wording import counted
 from rlhub.errors import DamagedFileError, FormatError, UsageError
 
 from ._common.archives import members
@@ -113,7 +114,7 @@ def _read(source: Source, conversion: Conversion) -> Iterator[Episode]:
         records = _records(text, label, conversion)
         groups = {int(match[1]): name for name in file if (match := _GROUP.fullmatch(name))}
         if absent := records.keys() - groups.keys():
-            conversion.warn(f"The JSON file lists {len(absent)} episodes that {label} does not hold.")
+            conversion.warn(f"The JSON file lists {counted(len(absent), 'episode')} that {label} does not hold.")
         for number, name in sorted(groups.items()):
             with conversion.episode(f"{label}, {name}"):
                 yield _episode(member(file, name), name, records.get(number, {"episode_id": number}), conversion)
@@ -139,7 +140,7 @@ def _episode(group: Any, name: str, record: dict[str, Any], conversion: Conversi
         truncations=tree.get("truncated"),
         infos=tree.get("info", {}),
         # The keys of reset_kwargs differ from episode to episode, which only text can hold.
-        facts={key: json.dumps(fact) if isinstance(fact, dict) else fact for key, fact in record.items()},
+        facts={key: json.dumps(value) if isinstance(value, dict) else value for key, value in record.items()},
         name=name,
     )
 

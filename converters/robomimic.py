@@ -16,13 +16,14 @@ from rlhub.core.hdf5 import attributes, is_group, lazy_tree, member, open_hdf5, 
 from rlhub.core.source import Source
 from rlhub.core.spec import Environment
 from rlhub.core.trees import Key, Leaves, flatten, nest
+from rlhub.core.wording import counted
 from rlhub.errors import FormatError, UsageError, unknown_choice
 
 from ._common.episode_fields import kept, read_fields
 from ._common.episode_files import HDF5_SUFFIXES, files_ending, first_hdf5_fits, in_number_order
 
 _NEXT: Key = ("next_obs",)
-_FACT: Key = ("fact",)
+_METADATA: Key = ("metadata",)
 _CORE = {"actions": ACTION, "rewards": REWARD, "dones": TERMINATED}
 _PAIRINGS = ("causal", "stored")
 _ROBOSUITE = 1
@@ -33,7 +34,7 @@ class _File:
     """What one file says about all of its demos."""
 
     masks: dict[str, set[str]]
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
     observes_late: bool
 
 
@@ -73,7 +74,9 @@ def _warn_of_lost_demos(data: Any, label: str, conversion: Conversion) -> None:
     with suppress(FormatError, OSError):  # A bad demo has been named already, or was not asked for.
         sizes = [member(data, demo).attrs.get("num_samples") for demo in data]
         if all(isinstance(size, np.integer) for size in sizes) and (held := sum(map(int, sizes))) < total:
-            conversion.warn(f"{label} declares {total} steps, but its demos have {held}. Some may have been removed.")
+            conversion.warn(
+                f"{label} declares {counted(int(total), 'step')}, but its demos have {held}. Some may have been removed."
+            )
 
 
 def _check_no_repeat(data: Any, label: str, openings: dict[bytes, str]) -> None:
@@ -99,21 +102,21 @@ def _about(file: Any, name: str | None, conversion: Conversion) -> _File:
     if name is None:
         _describe(_json_attribute(data, "env_args", conversion), conversion)
     else:
-        conversion.note("The folder's files were joined. Each episode's file is among its facts.")
-    facts: dict[str, Any] = {"file": name}
+        conversion.note("The folder's files were joined. Each episode's file is in its episode metadata.")
+    metadata: dict[str, Any] = {"file": name}
     pairing = conversion.options.get("pairing", "causal")
     if pairing not in _PAIRINGS:
         raise unknown_choice("pairing", pairing, _PAIRINGS)
     is_libero = "problem_info" in data.attrs
     if is_libero:
         words = _json_attribute(data, "problem_info", conversion).get("language_instruction")
-        facts["language_instruction"] = "".join(words).strip('"') if words else None
+        metadata["language_instruction"] = "".join(words).strip('"') if words else None
         conversion.note("LIBERO's writer sets the reward and the done flag on each last row, whatever happened.")
         if attributes(data).get("macros_image_convention", "opengl") == "opengl":
             conversion.note("LIBERO's frames are upside down, and are kept so.")
     lists = read_tree(file, "mask") if "mask" in file else {}
     masks = {mask: set(map(str, np.ravel(demos))) for mask, demos in lists.items()}
-    return _File(masks=masks, facts=facts, observes_late=is_libero and pairing == "causal")
+    return _File(masks=masks, metadata=metadata, observes_late=is_libero and pairing == "causal")
 
 
 def _describe(settings: dict[str, Any], conversion: Conversion) -> None:
@@ -152,8 +155,8 @@ def _fields(group: Any, conversion: Conversion) -> dict[Key, Any]:
         fields = flatten(tree.pop("states"), OBSERVATION)
     following = flatten(tree.pop("next_obs", None), _NEXT)
     for name, field in tree.items():
-        is_fact = name in ("initial_state", "src_demo_inds") or getattr(field, "shape", None) == ()
-        fields |= flatten(field, _CORE.get(name) or (*(_FACT if is_fact else INFO), name))
+        is_metadata = name in ("initial_state", "src_demo_inds") or getattr(field, "shape", None) == ()
+        fields |= flatten(field, _CORE.get(name) or (*(_METADATA if is_metadata else INFO), name))
     wanted = kept(fields, conversion)
     left_out = {_NEXT + key[1:] for key in fields.keys() - wanted.keys() if key[:1] == OBSERVATION}
     return wanted | {key: field for key, field in following.items() if key not in left_out}
@@ -161,19 +164,19 @@ def _fields(group: Any, conversion: Conversion) -> dict[Key, Any]:
 
 def _block(group: Any, name: str, number: int, about: _File, conversion: Conversion) -> Block:
     leaves = read_fields(_fields(group, conversion))
-    facts = attributes(group)
-    declared = facts.pop("num_samples", None)
+    metadata = attributes(group)
+    declared = metadata.pop("num_samples", None)
     if ACTION in leaves and declared is not None and leaves[ACTION].shape[:1] != (declared,):
         conversion.warn("In some demos num_samples is not the number of actions. All rows were kept.")
-    for key in [key for key in leaves if key[:2] == (*_FACT, "initial_state") and leaves[key].shape[:1] == (1,)]:
-        conversion.note("Isaac Lab records states after each action. The first state is the fact initial_state.")
+    for key in [key for key in leaves if key[:2] == (*_METADATA, "initial_state") and leaves[key].shape[:1] == (1,)]:
+        conversion.note("Isaac Lab records states after each action. The first is the episode metadata initial_state.")
         leaves[key] = leaves[key][0]
     if about.observes_late and not any(key[:1] == _NEXT for key in leaves):
         leaves = _causal(leaves, conversion)
 
     tree = nest(leaves)
     tags = {mask: name in demos for mask, demos in about.masks.items()}
-    facts |= tree.get("fact", {}) | about.facts | {"demo": name, "source_episode": number}
+    metadata |= tree.get("metadata", {}) | about.metadata | {"demo": name, "source_episode": number}
     dones: Any = tree.get("terminated")
     if dones is not None:
         conversion.note("dones is kept as terminated. It marks success or a demo's last row, and ends no episode.")
@@ -186,7 +189,7 @@ def _block(group: Any, name: str, number: int, about: _File, conversion: Convers
         terminations=dones,
         truncations=np.zeros(len(dones), bool) if marks_success else None,
         infos=tree.get("info", {}),
-        facts=facts | ({"mask": tags} if tags else {}),
+        facts=metadata | ({"mask": tags} if tags else {}),
     )
     whole = to_block(episode, conversion.warn)
     if "next_obs" in tree:
@@ -203,7 +206,7 @@ def _causal(leaves: Leaves, conversion: Conversion) -> Leaves:
         "so a demo has one step fewer than it has rows. The format option pairing=stored keeps the file's pairs."
     )
     return {
-        key: values if key[:1] in (OBSERVATION, _FACT) or key == (*INFO, "robot_states") else values[1:]
+        key: values if key[:1] in (OBSERVATION, _METADATA) or key == (*INFO, "robot_states") else values[1:]
         for key, values in leaves.items()
     }
 
@@ -214,11 +217,11 @@ def _cut_at_breaks(whole: Block, following: Any, conversion: Conversion) -> Bloc
     observations = nest(whole.observations)["observation"]
     rows = Rows(observations=observations, next_observations=following, ends=np.arange(length) == length - 1)
     parts = next(split_episodes([rows], conversion))
-    facts = {key: np.repeat(value, len(parts.lengths), axis=0) for key, value in whole.facts.items()}
-    for key, values in facts.items():
+    metadata = {key: np.repeat(value, len(parts.lengths), axis=0) for key, value in whole.facts.items()}
+    for key, values in metadata.items():
         if key[:1] == FINAL_INFO:
             values[:-1] = whole.steps[INFO + key[1:]][np.cumsum(parts.lengths[:-1])]
-    return replace(parts, steps=whole.steps, facts=facts)
+    return replace(parts, steps=whole.steps, facts=metadata)
 
 
 FORMAT = Format(name="robomimic", version=1, detect=_detect, read=_read, options=("split", "pairing"))

@@ -52,9 +52,9 @@ def _real_robot(arrays: dict[str, Any], conversion: Conversion) -> dict[Key, Any
     controls = {name: values for name, values in arrays["data"].items() if name.startswith("ctrl_")}
     others = {name: values for name, values in (arrays | arrays["data"]).items() if name not in controls}
     del others["data"]
-    facts = flatten(others.pop("config", None), ("config",))
+    metadata = flatten(others.pop("config", None), ("config",))
     sensors = [name for name in others if name.startswith(_SENSORS)]
-    return observations_and_infos(others, sensors, conversion) | flatten(controls, ACTION) | facts
+    return observations_and_infos(others, sensors, conversion) | flatten(controls, ACTION) | metadata
 
 
 def _episode(group: Any, file: str, trial: str, conversion: Conversion) -> Episode:

@@ -21,7 +21,7 @@ def description(game: str, run: int) -> str:
     return f"All that a DQN agent saw in training run {run} on Atari's {game}."
 
 
-def game_facts(row: dict[str, str], checkpoints: int) -> dict[str, Any]:
+def game_details(row: dict[str, str], checkpoints: int) -> dict[str, Any]:
     """What both editions know about a run of one game."""
     return {
         "environment": Environment(
@@ -39,7 +39,7 @@ def game_facts(row: dict[str, str], checkpoints: int) -> dict[str, Any]:
 
 def _specs() -> Iterator[DatasetSpec]:
     for row in read_table("atari_games.csv"):
-        game, facts = row["game"], game_facts(row, 50)
+        game, details = row["game"], game_details(row, 50)
         for run in RUNS:
             elsewhere = f"Load rlu_atari/{game}_run_{run}, RL Unplugged's edition of this run, or"
             yield DatasetSpec(
@@ -54,7 +54,7 @@ def _specs() -> Iterator[DatasetSpec]:
                     f"{elsewhere if row['rl_unplugged_shards'] else 'RL Unplugged lacks this game, but'} "
                     f"if you have a local copy, pass the path of its folder {game}/{run}/replay_logs to load_dataset"
                 ),
-                **facts,
+                **details,
             )
 
 

@@ -34,7 +34,7 @@ _DMLAB_STEPS = {
 }
 
 
-def _spec(name: str, prefix: str, shards: int, *, citation: str = _CITATION, **facts: Any) -> DatasetSpec:
+def _spec(name: str, prefix: str, shards: int, *, citation: str = _CITATION, **details: Any) -> DatasetSpec:
     folder, _, stem = prefix.rpartition("/")
     return DatasetSpec(
         id=name,
@@ -44,7 +44,7 @@ def _spec(name: str, prefix: str, shards: int, *, citation: str = _CITATION, **f
         options={"prefix": stem, "shard_count": shards},
         licence=NO_LICENCE,
         citation=citation,
-        **facts,
+        **details,
     )
 
 
@@ -53,7 +53,7 @@ def _atari() -> Iterator[DatasetSpec]:
     for row in read_table("atari_games.csv"):
         if row["rl_unplugged_shards"]:
             game, shards = row["game"], int(row["rl_unplugged_shards"])
-            facts = dqn_replay.game_facts(row, shards)
+            details = dqn_replay.game_details(row, shards)
             for run in dqn_replay.RUNS:
                 yield _spec(
                     f"rlu_atari/{game}_run_{run}",
@@ -61,7 +61,7 @@ def _atari() -> Iterator[DatasetSpec]:
                     shards,
                     description=dqn_replay.description(game, run),
                     citation=citation,
-                    **facts,
+                    **details,
                 )
 
 

@@ -138,7 +138,7 @@ class _Reader:
             terminations=fields.get("terminated"),
             truncations=fields.get("truncated"),
             infos=fields.get("info", {}),
-            facts=entry.facts,
+            facts=entry.metadata,
             length=entry.length,
             name=f"episode {entry.number}",
         )

@@ -8,6 +8,7 @@ import numpy as np
 from rlhub.core.format import Conversion
 from rlhub.core.images import encoded_images
 from rlhub.core.trees import Array
+from rlhub.core.wording import counted
 from rlhub.errors import FormatError
 
 from .._common.arrow import is_struct, plain, read_table, to_numpy
@@ -134,8 +135,8 @@ class Camera:
         # Rows were dropped, or the camera ran on. Then only the timestamps say which frames are meant.
         if not (np.abs(ticks - np.rint(ticks)) < 0.25).all() or ticks.min() < -0.5 or ticks.max() + 0.5 > end - first:
             raise FormatError(
-                f"{video.label} has {end - first} frames of this episode, which do not match "
-                f"the timestamps of its {len(rows)} rows"
+                f"{video.label} has {counted(end - first, 'frame')} of this episode, which do not match "
+                f"the timestamps of its {counted(len(rows), 'row')}"
             )
         self._conversion.note(f"{self._name} has not one frame for each row. Its frames were chosen by timestamp.")
         return video.positions(first + np.rint(ticks), fps)

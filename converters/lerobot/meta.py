@@ -40,7 +40,7 @@ class Entry:
     file: str
     shard: Shard | None
     clips: Mapping[str, Clip]
-    facts: Mapping[str, Any]
+    metadata: Mapping[str, Any]
 
 
 def _whole(value: Any, name: str) -> int:
@@ -183,12 +183,12 @@ class Meta:
             place = {"episode_chunk": number // self._chunk_size, "episode_index": number}
             file = self._path("data_path", **place)
             clips = {camera: Clip(self._path("video_path", video_key=camera, **place)) for camera in cameras}
-        facts = {name: value for name, value in row.items() if not _LAYOUT_COLUMN.fullmatch(name)}
+        metadata = {name: value for name, value in row.items() if not _LAYOUT_COLUMN.fullmatch(name)}
         return Entry(
             number=number,
             length=_whole(row.get("length"), "length"),
             file=file,
             shard=shard,
             clips=clips,
-            facts=facts | {"episode_index": number},
+            metadata=metadata | {"episode_index": number},
         )

@@ -12,6 +12,7 @@ import numpy as np
 from rlhub.core.limits import VIDEO, check_expansion
 from rlhub.core.threads import cores, in_runs
 from rlhub.core.trees import Array
+from rlhub.core.wording import counted
 from rlhub.errors import DamagedFileError, FormatError, import_extra
 
 # Playlists and lists of files, which FFmpeg would also open, can name any other file or host.
@@ -73,7 +74,7 @@ class Video:
             row = int((counts != 1).argmax())
             raise FormatError(
                 f"{self.label} has {counts[row] or 'no'} frames at {numbers[row] / fps:.3f} s, where row {row} "
-                f"needs one. It has {len(self)} frames in all"
+                f"needs one. It has {counted(len(self), 'frame')} in all"
             )
         return found
 

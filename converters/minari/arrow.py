@@ -11,6 +11,7 @@ from rlhub.core.episode import INFO, OBSERVATION, Episode
 from rlhub.core.format import Conversion
 from rlhub.core.source import Source
 from rlhub.core.trees import Array, Key, dotted
+from rlhub.core.wording import counted
 from rlhub.errors import FormatError
 
 from .._common.arrow import is_struct, plain, read_table, to_numpy
@@ -29,18 +30,18 @@ def read_arrow(source: Source, folder: str, metadata: dict[str, Any], conversion
                 source.path(name)
         return number, *names
 
-    for number, table_file, facts_file in conversion.parallel(fetch, range(metadata["total_episodes"])):
+    for number, table_file, metadata_file in conversion.parallel(fetch, range(metadata["total_episodes"])):
         with conversion.episode(f"{source.label(table_file)}, episode {number}"):
-            facts = read_json(source, facts_file)
+            episode_metadata = read_json(source, metadata_file)
             # The whole table: a long episode spans several record batches.
             table = read_table(source, table_file)
-            readers = _readers(table, facts.get("total_steps", len(table) - 1), declared, conversion)
-            yield episode(readers, facts, f"episode {number}", conversion, is_first=not number)
+            readers = _readers(table, episode_metadata.get("total_steps", len(table) - 1), declared, conversion)
+            yield episode(readers, episode_metadata, f"episode {number}", conversion, is_first=not number)
 
 
 def _readers(table: Any, steps: int, declared: Spaces, conversion: Conversion) -> Readers:
     if len(table) not in (steps, steps + 1):
-        raise FormatError(f"it has {len(table)} rows, but total_steps in its metadata.json is {steps}")
+        raise FormatError(f"it has {counted(len(table), 'row')}, but total_steps in its metadata.json is {steps}")
     if absent := [name for name in FIELDS if name not in table.column_names]:
         raise FormatError(f"{absent[0]} is missing")
     readers: Readers = {}
@@ -71,5 +72,7 @@ def _values(column: Any, key: Key, shape: tuple[int, ...] | None, conversion: Co
     if shape is None:
         return values
     if math.prod(values.shape[1:]) != math.prod(shape):
-        raise FormatError(f"{dotted(key)} has {math.prod(values.shape[1:])} values a row, but the shape {shape}")
+        raise FormatError(
+            f"{dotted(key)} has {counted(math.prod(values.shape[1:]), 'value')} a row, but the shape {shape}"
+        )
     return values.reshape(len(values), *shape)

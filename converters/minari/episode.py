@@ -30,7 +30,7 @@ def jpeg_frames(files: list[bytes], key: Key, conversion: Conversion) -> Array:
 
 
 def episode(
-    readers: Readers, facts: Mapping[str, Any], name: str, conversion: Conversion, *, is_first: bool
+    readers: Readers, metadata: Mapping[str, Any], name: str, conversion: Conversion, *, is_first: bool
 ) -> Episode:
     if is_first:
         conversion.check_keys(readers)
@@ -43,7 +43,7 @@ def episode(
             if key[:1] != INFO:
                 raise
             conversion.warn(f"Skipped {dotted(key)}: {error}.")
-    if facts.get(FINAL_UNKNOWN):
+    if metadata.get(FINAL_UNKNOWN):
         leaves |= {key: rows[:-1] for key, rows in leaves.items() if key[:1] == OBSERVATION}
     fields = nest(leaves)
     return Episode(
@@ -51,11 +51,11 @@ def episode(
         infos=fields.get("info", {}),
         # Older versions write the seed "None". The statistics follow from the rewards.
         facts={
-            fact: value
-            for fact, value in facts.items()
-            if fact not in ("total_steps", FINAL_UNKNOWN)
-            and not fact.startswith("rewards_")
-            and not (fact == "seed" and value == "None")
+            key: value
+            for key, value in metadata.items()
+            if key not in ("total_steps", FINAL_UNKNOWN)
+            and not key.startswith("rewards_")
+            and not (key == "seed" and value == "None")
         },
         name=name,
     )

@@ -13,6 +13,7 @@ from rlhub.core.format import Conversion
 from rlhub.core.hdf5 import LazyArray, attributes, lazy_tree, member, open_hdf5
 from rlhub.core.source import Source
 from rlhub.core.trees import Array, Key, nest
+from rlhub.core.wording import counted
 from rlhub.errors import FormatError
 
 from .episode import FIELDS, JPEG_START, Readers, episode, jpeg_frames
@@ -27,7 +28,7 @@ def read_hdf5(source: Source, name: str, metadata: dict[str, Any], conversion: C
         with conversion.episode(source.label(name)):
             if int(metadata.get("total_episodes", len(groups))) != len(groups):
                 raise FormatError(
-                    f"it holds {len(groups)} episodes, but total_episodes is {metadata['total_episodes']}"
+                    f"it holds {counted(len(groups), 'episode')}, but total_episodes is {metadata['total_episodes']}"
                 )
         for group in groups:
             with conversion.episode(f"{source.label(name)}, {group}"):
@@ -35,8 +36,8 @@ def read_hdf5(source: Source, name: str, metadata: dict[str, Any], conversion: C
                 readers: Readers = {
                     key: partial(_values, array, key, declared, conversion) for key, array in _arrays(node).items()
                 }
-                facts = nest({tuple(fact.split("/")): value for fact, value in attributes(node).items()})
-                yield episode(readers, facts, group, conversion, is_first=group == groups[0])
+                episode_metadata = nest({tuple(path.split("/")): value for path, value in attributes(node).items()})
+                yield episode(readers, episode_metadata, group, conversion, is_first=group == groups[0])
 
 
 def _arrays(group: Any) -> dict[Key, LazyArray]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from rlhub.core.episode import Episode
 from rlhub.core.format import Conversion, Format
 from rlhub.core.source import Source
+from rlhub.core.wording import counted
 from rlhub.errors import FormatError, UsageError, unknown_choice
 
 from .._common.episode_files import chosen_numbers, fetched_ahead
@@ -53,7 +54,7 @@ def _shards(source: Source, conversion: Conversion) -> list[str]:
     if not matching:
         raise unknown_choice("split", split, (prefix for prefix, _ in series))
     if len(matching) > 1:
-        listed = ", ".join(f"{prefix} ({count} shards)" for prefix, count in matching[:12])
+        listed = ", ".join(f"{prefix} ({counted(count, 'shard')})" for prefix, count in matching[:12])
         raise UsageError(f"{source.name} holds several datasets: {listed}. Choose one with split=.")
     prefix, count = matching[0]
     numbers = series[prefix, count]

@@ -8,6 +8,7 @@ from rlhub.core.episode import OBSERVATION, Episode
 from rlhub.core.format import Conversion
 from rlhub.core.images import decode_images, encoded_images
 from rlhub.core.trees import Array, nest
+from rlhub.core.wording import counted
 from rlhub.errors import FormatError
 
 from .._common.atari import atari_endings
@@ -15,7 +16,7 @@ from .._common.tf_example import Example
 
 _FIRST, _MIDDLE = 0, 1
 _CAMERA = (64, 64, 3)
-_FACTS = (
+_METADATA = (
     *("checkpoint_idx", "episode_idx", "episode_id", "start_idx", "timestamp"),
     *("episode_return", "clipped_episode_return"),
 )
@@ -25,20 +26,22 @@ def _rows(example: Example, key: str, count: int) -> Array:
     """A list of numbers as (count, width)."""
     values = example[key]
     if values.dtype.hasobject or len(values) % count:
-        found = "byte strings" if values.dtype.hasobject else f"{len(values)} numbers"
-        raise FormatError(f"{key} should have {count} rows of numbers, but has {found}")
+        found = "byte strings" if values.dtype.hasobject else f"{counted(len(values), 'number')}"
+        raise FormatError(f"{key} should have {counted(count, 'row')} of numbers, but has {found}")
     return values.reshape(count, len(values) // count)
 
 
 def _column(example: Example, key: str, count: int) -> Array:
     if (values := _rows(example, key, count)).size != count:
-        raise FormatError(f"{key} should have {count} numbers, but has {values.size}")
+        raise FormatError(f"{key} should have {counted(count, 'number')}, but has {values.size}")
     return values[:, 0]
 
 
 def _files(example: Example, key: str, count: int) -> Array:
     if len(files := example[key]) != count or not files.dtype.hasobject:
-        raise FormatError(f"{key} should have {count} images, but has {len(files)} values of {files.dtype}")
+        raise FormatError(
+            f"{key} should have {counted(count, 'image')}, but has {counted(len(files), 'value')} of {files.dtype}"
+        )
     return files
 
 
@@ -67,7 +70,9 @@ def _sensor(example: Example, key: str, rows: int) -> Array:
         return _rows(example, key, rows)
     pixels = np.frombuffer(b"".join(_files(example, key, rows)), np.uint8)
     if pixels.size != rows * np.prod(_CAMERA):
-        raise FormatError(f"{key} has {pixels.size} bytes, which are not {rows} frames of {_CAMERA}")
+        raise FormatError(
+            f"{key} has {counted(pixels.size, 'byte')}, which are not {counted(rows, 'frame')} of {_CAMERA}"
+        )
     return pixels.reshape(rows, *_CAMERA)
 
 
@@ -129,5 +134,5 @@ def episode_of(example: Example, name: str, conversion: Conversion) -> Episode:
         fields = layout(example, conversion)
     except KeyError as error:
         raise FormatError(f"the record lacks {error}") from error
-    facts = {key: _column(example, key, 1)[0] for key in _FACTS if key in example}
-    return Episode(**fields, facts=facts, name=name)
+    metadata = {key: _column(example, key, 1)[0] for key in _METADATA if key in example}
+    return Episode(**fields, facts=metadata, name=name)

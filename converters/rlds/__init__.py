@@ -6,6 +6,7 @@ from typing import Any
 from rlhub.core.episode import Episode
 from rlhub.core.format import Conversion, Format
 from rlhub.core.source import Source
+from rlhub.core.wording import counted
 from rlhub.errors import DamagedFileError
 
 from .._common.episode_files import fetched_ahead
@@ -53,7 +54,8 @@ def _read(source: Source, conversion: Conversion) -> Iterator[Episode]:
                     conversion.warn("Records without a single step were left out.")
         if split.shards[shard] not in (None, count):
             raise DamagedFileError(
-                f"{source.label(shard)} holds {count} episodes, but dataset_info.json says {split.shards[shard]}. "
+                f"{source.label(shard)} holds {counted(count, 'episode')}, "
+                f"but dataset_info.json says {split.shards[shard]}. "
                 "Get a fresh copy of it."
             )
 

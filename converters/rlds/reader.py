@@ -17,13 +17,13 @@ from .values import UnstorableError, read_values
 
 _IS_FIRST, IS_LAST, _IS_TERMINAL = FLAGS = (("is_first",), ("is_last",), ("is_terminal",))
 _DISCOUNT: Key = (*INFO, "discount")
-_FACT: Key = ("fact",)
+_METADATA: Key = ("metadata",)
 
 
 def _place(feature: Feature) -> Key:
     """Where a feature goes in an episode."""
     if not feature.is_per_step:
-        return _FACT + feature.path
+        return _METADATA + feature.path
     key = feature.path[1:]
     is_reward = key == REWARD and feature.depth == 1 and feature.shape in ((), (1,))
     return key if is_reward or key in FLAGS or key[:1] in (OBSERVATION, ACTION) else INFO + key
@@ -53,7 +53,7 @@ class Reader:
             try:
                 values = read_values(example, feature, rows, may_stay_encoded=key[:1] == OBSERVATION)
             except UnstorableError as error:
-                if key[:1] in (INFO, _FACT):
+                if key[:1] in (INFO, _METADATA):
                     self._conversion.warn(f"Skipped {dotted(INFO + key[1:])}: {error}.")
                 elif self._conversion.wants(key):
                     raise FormatError(f"{error}. Load the other fields with keys=") from error
@@ -85,6 +85,6 @@ class Reader:
             terminations=terminations,
             truncations=truncations,
             infos=_under(leaves, INFO) or {},
-            facts=_under(leaves, _FACT) or {},
+            facts=_under(leaves, _METADATA) or {},
             name=name,
         )

@@ -8,6 +8,7 @@ import numpy as np
 
 from rlhub.core.images import decode_images, encoded_images
 from rlhub.core.trees import Array, cast_exactly
+from rlhub.core.wording import counted
 from rlhub.errors import DamagedFileError, FormatError, import_extra
 
 from .._common.decompress import inflated
@@ -122,7 +123,7 @@ def _unpacked(parts: Array, feature: Feature, shape: Shape) -> Array:
     unit = dtype.itemsize * abs(math.prod(shape))
     for size in sizes:
         if size % unit if -1 in shape and unit else size != unit:
-            raise FormatError(f"a value has {size} bytes, which is not {feature.dtype} of shape {shape}")
+            raise FormatError(f"a value has {counted(size, 'byte')}, which is not {feature.dtype} of shape {shape}")
     if len(sizes) > 1:
         raise UnstorableError("its values differ in size")
     return np.frombuffer(b"".join(raw), dtype)

@@ -11,6 +11,7 @@ from rlhub.core.episode import NEXT, as_flags
 from rlhub.core.format import Conversion
 from rlhub.core.hdf5 import lazy_tree, member, read_tree
 from rlhub.core.trees import Array, Key, Leaves, dotted, flatten
+from rlhub.core.wording import counted
 from rlhub.errors import FormatError
 
 RESULTS = ("reward", "done", "terminated", "truncated")
@@ -63,7 +64,7 @@ def transitions(
     lanes = _lanes(columns, batch, ring) if ring else 1 if len(batch) == 1 else 0
     count = ring.length // math.prod(batch[1 : lanes or 1]) if ring else _written_rows(columns, batch[0], conversion)
     if not 0 <= count <= batch[0]:
-        raise FormatError(f"the storage is said to hold {count} rows, but has room for {batch[0]}")
+        raise FormatError(f"the storage is said to hold {counted(count, 'row')}, but has room for {batch[0]}")
     spans = [(0, count)]
     if ring and count == batch[0]:
         if ring.cursor is None:
@@ -122,7 +123,7 @@ def _written_rows(columns: Columns, count: int, conversion: Conversion) -> int:
     if not written:
         raise FormatError("it holds nothing but zeros, as a TorchRL cache does whose conversion was interrupted")
     conversion.warn(
-        f"The last {count - written} of {count} rows are zero in every field, and were left out. Either the "
+        f"The last {count - written} of {counted(count, 'row')} are zero in every field, and were left out. Either the "
         "storage was not full, or the program that wrote it was interrupted."
     )
     return written
@@ -162,13 +163,17 @@ def flat(columns: Columns, state: Mapping[Key, Any]) -> Layout:
     capacity, *others = np.atleast_1d(state.get(("_storage_shape",), steps)).tolist()
     count = capacity if state["is_full",] else state["shift",]
     if capacity * math.prod(others) != steps or not 0 < count <= capacity:
-        raise FormatError(f"done has {steps} rows, which does not fit {count} rows in a storage of {capacity}")
+        raise FormatError(
+            f"done has {counted(steps, 'row')}, which does not fit {counted(count, 'row')} in a storage of {capacity}"
+        )
     closes = as_flags(columns["done",][:], ("done",)).reshape(-1, capacity).copy()
     closes[:, count - 1] = True  # An unfinished last episode has a final observation, but no flag.
     expected = steps + int(closes.sum())
     for key, values in columns.items():
         if len(values) not in (steps, expected):
-            raise FormatError(f"{dotted(key)} has {len(values)} rows, but done calls for {steps} or {expected}")
+            raise FormatError(
+                f"{dotted(key)} has {counted(len(values), 'row')}, but done calls for {steps} or {expected}"
+            )
     stored = _flat_keys({key: len(values) for key, values in columns.items()}, steps)
 
     def pieces(keys: Collection[Key]) -> Iterator[Leaves]:
@@ -209,11 +214,16 @@ def h5_trajectories(file: Any) -> Layout:
                 for key in keys:
                     inner, offset = stored[key]
                     if len(arrays[inner]) != steps + (offset is not None):
-                        raise FormatError(f"{name}/{'/'.join(inner)} has {len(arrays[inner])} rows for {steps} steps")
+                        raise FormatError(
+                            f"{name}/{'/'.join(inner)} has {counted(len(arrays[inner]), 'row')} "
+                            f"for {counted(steps, 'step')}"
+                        )
                     piece[key] = arrays[inner][offset or 0 :][:steps]
                 yield piece
             position += steps
         if position != capacity * math.prod(others):
-            raise FormatError(f"its trajectories have {position} rows, but the storage had {(capacity, *others)}")
+            raise FormatError(
+                f"its trajectories have {counted(position, 'row')}, but the storage had {(capacity, *others)}"
+            )
 
     return Layout(list(stored), pieces)

@@ -16,6 +16,7 @@ from rlhub.core.episode import Warn
 from rlhub.core.limits import check_nesting
 from rlhub.core.source import Source
 from rlhub.core.trees import Array, Key, dotted
+from rlhub.core.wording import counted
 from rlhub.errors import DamagedFileError, FormatError
 
 from .._common.layouts import read_json
@@ -49,7 +50,8 @@ class MappedTensor:
         path = self._source.path(self._name)
         if (size := path.stat().st_size) != needed:
             raise DamagedFileError(
-                f"{self._source.label(self._name)} has {size} bytes, but its shape {self.shape} needs {needed}. "
+                f"{self._source.label(self._name)} has {counted(size, 'byte')}, "
+                f"but its shape {self.shape} needs {needed}. "
                 "Get a fresh copy of it."
             )
         return np.asarray(np.memmap(path, stored, "r")).reshape(self.shape)

@@ -56,7 +56,7 @@ def _read_buffer(source: Source, conversion: Conversion) -> Iterator[Block]:
         root = _chosen(stores, source, conversion)
         store = Store(files, root, conversion, is_zipped=not source.is_folder)
         ends = store.episode_ends()
-        facts = store.facts(len(ends))
+        metadata = store.episode_metadata(len(ends))
         fields = store.fields(int(ends.max(initial=0)))
         has_finals = "multimodal_push_seed" in stores[root]
         if has_finals:
@@ -68,9 +68,9 @@ def _read_buffer(source: Source, conversion: Conversion) -> Iterator[Block]:
         def block(episodes: range) -> Block:
             leaves = {key: field.rows(bounds[episodes.start], bounds[episodes.stop]) for key, field in fields.items()}
             rows = np.diff(bounds[episodes.start : episodes.stop + 1])
-            own_facts = take(facts, slice(episodes.start, episodes.stop))
+            own_metadata = take(metadata, slice(episodes.start, episodes.stop))
             made = _block(leaves, rows, has_finals, conversion)
-            return replace(made, facts=own_facts, name=f"episode {episodes.start}")
+            return replace(made, facts=own_metadata, name=f"episode {episodes.start}")
 
         for run in _runs(bounds, sum(field.row_bytes for field in fields.values()), conversion):
             if len(run) > 1:

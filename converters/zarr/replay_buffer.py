@@ -1,4 +1,4 @@
-"""The arrays of one Zarr replay buffer: its episode ends, its facts and its fields."""
+"""The arrays of one Zarr replay buffer: its episode ends, its episode metadata and its fields."""
 
 import math
 import re
@@ -11,6 +11,7 @@ from rlhub.core.episode import as_frames, extra_leaves
 from rlhub.core.format import Conversion
 from rlhub.core.images import channel_axis, is_image
 from rlhub.core.trees import Array, Key, Leaves, cast_exactly, nest
+from rlhub.core.wording import counted
 from rlhub.errors import DamagedFileError, FormatError, unknown_choice
 
 from .._common.layouts import roots_in
@@ -31,7 +32,9 @@ class Field:
 
     def rows(self, start: int, end: int) -> Array:
         if end > len(self._array):
-            raise FormatError(f"{self._name} has {len(self._array)} rows, but this episode ends at row {end}")
+            raise FormatError(
+                f"{self._name} has {counted(len(self._array), 'row')}, but this episode ends at row {end}"
+            )
         if self._is_float_frames is None and end > start:
             first = cast_exactly(self._array.rows(start, start + 1), np.uint8)
             # Frames that are scaled to 0..1 may start out all black and white.
@@ -90,14 +93,14 @@ class Store:
             raise FormatError(f"meta/episode_ends should never fall, but does at episode {falls.argmax()}")
         return ends
 
-    def facts(self, episodes: int) -> Leaves:
-        facts = {}
+    def episode_metadata(self, episodes: int) -> Leaves:
+        episode_metadata = {}
         for name, metadata in self._arrays("meta").items():
             if metadata["shape"][:1] != [episodes]:
                 self._conversion.note(f"Skipped meta/{name}: it has no row for each episode.")
             elif name != "episode_ends":
-                facts[tuple(name.split("/"))] = self._whole(name, metadata)
-        return extra_leaves(nest(facts), self._conversion.warn)
+                episode_metadata[tuple(name.split("/"))] = self._whole(name, metadata)
+        return extra_leaves(nest(episode_metadata), self._conversion.warn)
 
     def fields(self, steps: int) -> dict[Key, Field]:
         arrays = {name: metadata for name, metadata in self._arrays("data").items() if metadata["shape"]}

@@ -11,6 +11,7 @@ from rlhub.core.episode import Block, apart_from_finals
 from rlhub.core.format import Conversion
 from rlhub.core.source import Source
 from rlhub.core.trees import Array, Key, Leaves, as_leaf, dotted
+from rlhub.core.wording import counted
 from rlhub.errors import DamagedFileError, FormatError, StoreError, UsageError
 from rlhub.store.tables import EXCHANGE_VERSION, row_counts
 
@@ -38,7 +39,7 @@ class _Field:
     def __init__(self, files: Files, leaf: dict[str, Any], rows: int) -> None:
         metadata = array_metadata(files, leaf["path"])
         if metadata is None or metadata["shape"][:1] != [rows]:
-            raise DamagedFileError(f"{files.label(leaf['path'])} is not an array of {rows} rows")
+            raise DamagedFileError(f"{files.label(leaf['path'])} is not an array of {counted(rows, 'row')}")
         self._array, self._encoding = ZarrArray(files, leaf["path"], metadata, lambda _: None), leaf["encoding"]
         self.row_bytes = math.prod(self._array.shape[1:]) * self._array.dtype.itemsize
         if self._encoding not in ("raw", "text", "text-base64", "bytes-base64"):
@@ -72,7 +73,7 @@ def read_exchange(source: Source, attributes: dict[str, Any], conversion: Conver
 
     lengths, final_known = (tables["episodes"][name,].rows(0, episodes) for name in ("length", "final_known"))
     if lengths.dtype != np.int64 or final_known.dtype != bool or lengths.min() < 1 or lengths.sum() != steps:
-        raise DamagedFileError(f"{dotted(('episodes', 'length'))} does not add up to the {steps} steps")
+        raise DamagedFileError(f"{dotted(('episodes', 'length'))} does not add up to the {counted(steps, 'step')}")
     tables["episodes"] = {key: field for key, field in tables["episodes"].items() if key not in _DERIVED}
     bounds = np.concatenate([[0], lengths.cumsum()])
     row_bytes = sum(field.row_bytes for table in ("observations", "steps") for field in tables[table].values())

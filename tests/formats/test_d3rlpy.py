@@ -64,7 +64,7 @@ def test_layout_2_0_stacks_its_episodes(tmp_path):
 def test_stacked_fields_must_agree_on_the_number_of_episodes(tmp_path, name):
     fields = dict.fromkeys(COLUMNS[:3], np.ones((2, 3, 1))) | {"terminated": [True, False]}
     fields[name] = fields[name][:1]
-    with pytest.raises(FormatError, match=r"has \d episodes, but rewards has"):
+    with pytest.raises(FormatError, match=r"and rewards differ in their numbers of episodes: \d and \d"):
         rlhub.load_dataset(write(tmp_path / "a.h5", **fields, columns=COLUMNS, total_size=2, version="2.0"))
 
 

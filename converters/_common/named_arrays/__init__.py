@@ -22,6 +22,7 @@ from rlhub.core.flat_rows import Rows, in_pieces, split_episodes
 from rlhub.core.format import Conversion
 from rlhub.core.threads import read_ahead
 from rlhub.core.trees import Array, Tree, flatten, nest
+from rlhub.core.wording import counted
 from rlhub.errors import FormatError
 
 from ..field_names import endings
@@ -90,7 +91,7 @@ def _unstacked(found: Sorted, conversion: Conversion) -> Iterator[tuple[str, Sor
     count = shape_of(found.fields["observation"])[0]
     fields = {field: values for field, values in found.fields.items() if shape_of(values)[:1] == (count,)}
     for field in found.fields.keys() - fields.keys() - {"step", "episode", "start", "end"}:
-        raise FormatError(f"{found.called(field)} does not have an item for each of the {count} episodes")
+        raise FormatError(f"{found.called(field)} does not have an item for each of the {counted(count, 'episode')}")
     others = _with_rows(found.others, {count}, conversion)
     for number in range(count):
         rows_of_one = (rows_at(rows_at(tree, slice(number, number + 1)), 0) for tree in (fields, others))
@@ -132,7 +133,9 @@ def _row_count(found: Sorted) -> int:
     count = shape_of(found.fields[first])[0]
     for field in stepwise:
         if (rows := shape_of(found.fields[field])[0]) != count:
-            raise FormatError(f"{found.called(field)} has {rows} rows, but {found.called(first)} has {count}")
+            raise FormatError(
+                f"{found.called(field)} has {counted(rows, 'row')}, but {found.called(first)} has {count}"
+            )
     return count
 
 
@@ -158,20 +161,25 @@ def _flat(found: Sorted, conversion: Conversion) -> Iterator[Episode | Block]:
     stops = np.union1d(np.flatnonzero(np.logical_or.reduce(flags)) + 1, [count]).astype(np.int64)
     extras = flatten(_with_rows(found.others | found.marks(), {count, len(stops)}, conversion), ())
     infos = nest({key: values for key, values in extras.items() if shape_of(values)[0] == count})
-    facts = loaded(nest({key: values for key, values in extras.items() if shape_of(values)[0] != count}))
+    episode_metadata = loaded(nest({key: values for key, values in extras.items() if shape_of(values)[0] != count}))
 
     seen = shape_of(rows.observations)[0]
     if seen == count + len(stops) and rows.next_observations is None:
         conversion.note("The observations have one more row for each episode, which is its final one.")
-        yield from read_ahead(with_final_observations(replace(rows, infos=infos, facts=facts), stops, conversion), 2)
+        yield from read_ahead(
+            with_final_observations(replace(rows, infos=infos, facts=episode_metadata), stops, conversion), 2
+        )
         return
     if seen != count:
         raise FormatError(
-            f"{found.called('observation')} has {seen} rows, but there are {count} steps in {len(stops)} episodes"
+            f"{found.called('observation')} has {counted(seen, 'row')}, "
+            f"but there are {counted(count, 'step')} in {counted(len(stops), 'episode')}"
         )
     if rows.next_observations is None:
         conversion.note("There are no next observations, so each episode's final one is unknown.")
-    spread = {key[1:]: _Spread(values, stops) for key, values in extra_leaves(facts, conversion.warn).items()}
+    spread = {
+        key[1:]: _Spread(values, stops) for key, values in extra_leaves(episode_metadata, conversion.warn).items()
+    }
     rows = replace(rows, ends=ends, infos=infos, facts=nest(spread))
     # Closed here, so that the reading thread stops before the file does.
     with closing(read_ahead((piece for piece in in_pieces(rows, conversion)), 2)) as pieces:
@@ -212,7 +220,7 @@ def _refuse_image_paths(found: Sorted) -> None:
 
 
 def with_final_observations(rows: Rows, stops: Array, conversion: Conversion) -> Generator[Block, None, None]:
-    """Flat rows whose observations have one more for each episode. The facts have a row for each episode."""
+    """Flat rows whose observations have one more for each episode. Episode metadata has a row for each."""
     starts = np.append(0, stops[:-1])
     first_row = row_leaves(rows_at(rows.observations, slice(1)), OBSERVATION)
     piece_rows = max(1, _PIECE_BYTES // max(1, sum(values.nbytes for values in first_row.values())))

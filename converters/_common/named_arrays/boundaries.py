@@ -9,6 +9,7 @@ from rlhub.core.flat_rows import Rows
 from rlhub.core.format import Conversion
 from rlhub.core.goal_flags import ends_of_goal_data
 from rlhub.core.trees import Array, as_leaf, cast_exactly
+from rlhub.core.wording import counted
 from rlhub.errors import FormatError
 
 from .fields import FLAGS, Sorted, loaded, shape_of
@@ -48,7 +49,9 @@ def _ends_at(stops: Array, count: int, name: str) -> Array:
     """Flags from each episode's exclusive end."""
     whole = cast_exactly(stops, np.int64)
     if whole is None or whole[-1] != count or (np.diff(whole, prepend=0) <= 0).any():
-        raise FormatError(f"{name} should divide the {count} rows into episodes, but leads to ends at {stops[-3:]}")
+        raise FormatError(
+            f"{name} should divide the {counted(count, 'row')} into episodes, but leads to ends at {stops[-3:]}"
+        )
     ends = np.zeros(count, bool)
     ends[whole - 1] = True
     return ends

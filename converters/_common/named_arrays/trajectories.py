@@ -72,7 +72,7 @@ def _as_rows(episode: Episode, following: Tree, conversion: Conversion) -> Rows:
     count = int(block.lengths[0])
     following = row_leaves(following, ("next_observation",))
     check_rows(following, count, "the episode")
-    facts = {key: np.broadcast_to(value, (count, *value.shape[1:])) for key, value in block.facts.items()}
+    metadata = {key: np.broadcast_to(value, (count, *value.shape[1:])) for key, value in block.facts.items()}
     steps = nest(block.steps)
     return Rows(
         observations=nest(block.observations)["observation"],
@@ -83,5 +83,5 @@ def _as_rows(episode: Episode, following: Tree, conversion: Conversion) -> Rows:
         truncations=steps.get("truncated"),
         ends=np.arange(count) == count - 1,
         infos=steps.get("info", {}),
-        facts=nest(facts).get("info", {}),
+        facts=nest(metadata).get("info", {}),
     )
