@@ -75,7 +75,8 @@ def _warn_of_lost_demos(data: Any, label: str, conversion: Conversion) -> None:
         sizes = [member(data, demo).attrs.get("num_samples") for demo in data]
         if all(isinstance(size, np.integer) for size in sizes) and (held := sum(map(int, sizes))) < total:
             conversion.warn(
-                f"{label} declares {counted(int(total), 'step')}, but its demos have {held}. Some may have been removed."
+                f"{label} declares {counted(int(total), 'step')}, but its demos have {held}. "
+                "Some may have been removed."
             )
 
 

@@ -172,7 +172,7 @@ def test_keys_spare_the_decoding_and_a_wrong_one_lists_all_fields(tmp_path):
     ("damage", "message"),
     [
         (lambda data: data[:-9], "is cut short in record 1"),
-        (lambda data: data[: len(data) // 2], "holds 1 episodes, but dataset_info.json says 2"),
+        (lambda data: data[: len(data) // 2], "holds 1 episode, but dataset_info.json says 2"),
         (lambda data: data[:-9] + bytes(9), "record 1: the record is corrupt"),
     ],
 )
