@@ -35,7 +35,9 @@ def make(store, ends=ENDS, *, meta=None, zarr_format=2, settings=None, **arrays)
     for name, values in ({"state": STATE, "action": ACTION} | arrays).items():
         if values is not None:
             usual = {"chunks": (4, *values.shape[1:]), **({"compressors": BLOSC} if zarr_format == 2 else {})}
-            root.create_array(f"data/{name}", data=values, **usual | (settings or {}))
+            # Given as data=, the values of a sharded array are not written by zarr 3.1.0.
+            options = usual | (settings or {})
+            root.create_array(f"data/{name}", shape=values.shape, dtype=values.dtype, **options)[:] = values
     return store
 
 
