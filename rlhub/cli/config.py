@@ -17,6 +17,13 @@ class Structured(click.ParamType):  # type: ignore[type-arg]
     """The type of an option that takes a file's lists as they are, and checks them itself."""
 
 
+class ListArgument(click.Argument):
+    """An argument of any length that a file may give. Before 8.3, click looks for no default if none is typed."""
+
+    def consume_value(self, ctx: click.Context, opts: Mapping[str, Any]) -> tuple[Any, ParameterSource]:
+        return super().consume_value(ctx, {} if opts.get(self.name or "") == () else opts)
+
+
 def _parameters(command: click.Command, setting_flags: Collection[str]) -> dict[str, click.Parameter]:
     """The command's own options and arguments, by each key that a file may use for them."""
     found: dict[str, click.Parameter] = {}

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from rlhub.cli.config import Structured
+from rlhub.cli.config import ListArgument, Structured
 from rlhub.cli.datasets import expanded
 from rlhub.cli.options import Resolver, dataset_options, pairs
 from rlhub.cli.output import complain, json_option, print_json
@@ -55,7 +55,7 @@ def _grid(axes: tuple[tuple[str, Any], ...]) -> dict[str, Any]:
 
 
 @click.command()
-@click.argument("datasets", nargs=-1, required=True)
+@click.argument("datasets", cls=ListArgument, nargs=-1, required=True)
 @click.option("--algo", "--algos", "algos", multiple=True, default=["iql"], help="Repeat it, or use commas.")
 @click.option("--seeds", type=_Seeds(), default="0-2", show_default=True, help="A list such as 0,1,2, or a range.")
 @click.option(

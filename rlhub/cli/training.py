@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from rlhub.cli.config import ListArgument
 from rlhub.cli.options import Resolver, dataset_options
 from rlhub.cli.output import json_option, print_facts, print_json
 from rlhub.cli.settings import start_options, training_options
@@ -38,7 +39,7 @@ def _run_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @click.command()
-@click.argument("dataset", nargs=-1, required=True)
+@click.argument("dataset", cls=ListArgument, nargs=-1, required=True)
 @click.option(
     "--algo", default="iql", metavar="NAME", show_default=True, help="bc, cql, iql, rebrac, td3bc, or FILE.py:CLASS."
 )
@@ -83,7 +84,7 @@ def train(
 
 @click.command()
 @click.argument("run", type=click.Path(path_type=Path))
-@click.argument("dataset", nargs=-1)
+@click.argument("dataset", cls=ListArgument, nargs=-1)
 @click.option("--algo", help="By default the run's. One of your own is given as FILE.py:CLASS.")
 @click.option("--offline-share", type=float, help="The share of each batch from the dataset. By default 0.5.")
 @_run_options

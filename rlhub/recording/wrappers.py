@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector import VectorEnv, VectorWrapper
 
 from rlhub.core import spaces
 from rlhub.core.episode import ACTION, OBSERVATION
@@ -18,6 +18,7 @@ from rlhub.recording.folder import Recording
 from rlhub.recording.trajectory import UNSEEDED, Trajectory, check_space
 
 _NOT_SETTINGS = ("render_mode", "num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
+_NEXT_STEP, _SAME_STEP = "NextStep", "SameStep"
 
 
 def record(env: Any, path: str | os.PathLike[str], *, resume: bool = False, overwrite: bool = False) -> Any:
@@ -176,13 +177,18 @@ def _info_of(infos: Mapping[str, Any], number: int) -> dict[str, Any]:
     }
 
 
+def _mode_name(mode: Any) -> str:
+    """The value of an `AutoresetMode`. Gymnasium 1.0 has no such class, and always resets on the next step."""
+    return _NEXT_STEP if mode == _NEXT_STEP else str(gymnasium.vector.AutoresetMode(mode).value)
+
+
 class VectorRecorder(VectorWrapper):
     def __init__(self, env: "VectorEnv[Any]", recording: Recording) -> None:
         super().__init__(env)
         self._tracks = _Tracks(env, recording)
         # The attribute first: vector environments of one class share their metadata.
-        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+        mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode", _NEXT_STEP))
+        self._mode = _mode_name(mode)
         self._is_resetting = np.zeros(env.num_envs, bool)
 
     def _info(self, infos: Any, number: int) -> dict[str, Any]:
@@ -207,13 +213,13 @@ class VectorRecorder(VectorWrapper):
             info, trajectory = self._info(infos, number), self._tracks[number]
             if not self._is_resetting[number]:
                 trajectory.act(taken[number], rewards[number], terminated[number], truncated[number])
-                if done[number] and self._mode == AutoresetMode.SAME_STEP:
+                if done[number] and self._mode == _SAME_STEP:
                     self._end_on_same_step(number, observations, info.pop("final_obs"), info.pop("final_info", {}))
                 else:
                     trajectory.see(observations, info, number)
             if done[number] or self._is_resetting[number]:
                 self._tracks.begin(number, observations, info)
-        self._is_resetting = done & (self._mode == AutoresetMode.NEXT_STEP)
+        self._is_resetting = done & (self._mode == _NEXT_STEP)
         return result
 
     def _end_on_same_step(self, number: int, observations: Any, final: Any, final_info: dict[str, Any]) -> None:

@@ -4,12 +4,14 @@ import inspect
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.vector import AutoresetMode
 
 import rlhub
 from rlhub.errors import DataWarning, StoreError, UsageError
 
 from support.processes import run_python
+
+# Gymnasium 1.0 has no choice of mode, and resets on the next step.
+MODES = {mode.name: {"autoreset_mode": mode} for mode in getattr(gymnasium.vector, "AutoresetMode", ())}
 from support.stored import assert_same_data, column, lengths
 
 
@@ -70,8 +72,9 @@ class Counter(gymnasium.Env):
         )
 
 
+@pytest.mark.skipif(not MODES, reason="the same-step mode needs Gymnasium 1.1")
 def test_a_final_observation_that_the_reset_overwrote_is_unknown(tmp_path):
-    vector = gymnasium.vector.SyncVectorEnv([Counter], autoreset_mode=AutoresetMode.SAME_STEP)
+    vector = gymnasium.vector.SyncVectorEnv([Counter], **MODES["SAME_STEP"])
     with rlhub.record(vector, tmp_path / "data") as env:
         env.reset()
         env.step([0])
@@ -80,15 +83,15 @@ def test_a_final_observation_that_the_reset_overwrote_is_unknown(tmp_path):
     assert rlhub.load_dataset(tmp_path / "data").episodes["final_known"].tolist() == [False]
 
 
-@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("mode", MODES or ["NEXT_STEP"])
 def test_vector_environments_give_true_final_observations_in_every_mode(tmp_path, mode):
-    seen = copy.deepcopy if mode == AutoresetMode.SAME_STEP else lambda observation: observation
+    seen = copy.deepcopy if mode == "SAME_STEP" else lambda observation: observation
     members = [lambda n=n: gymnasium.wrappers.TransformObservation(Counter(n), seen, None) for n in (0, 100, 200)]
-    env = rlhub.record(gymnasium.vector.SyncVectorEnv(members, autoreset_mode=mode), tmp_path / "data")
+    env = rlhub.record(gymnasium.vector.SyncVectorEnv(members, **MODES.get(mode, {})), tmp_path / "data")
     observations, _ = env.reset(seed=7)
     for _ in range(20):
         observations, _, terminated, truncated, _ = env.step(observations["count"][:, 1].astype(int) + 10)
-        if mode == AutoresetMode.DISABLED and (terminated | truncated).any():
+        if mode == "DISABLED" and (terminated | truncated).any():
             observations, _ = env.reset(options={"reset_mask": terminated | truncated})
     env.close()
     dataset = rlhub.load_dataset(tmp_path / "data")
