@@ -176,6 +176,11 @@ def test_torch_distributions_keep_their_default_in_validate_args(monkeypatch):
     assert Distribution._validate_args is False
 
 
+def test_torch_collates_by_the_table_in_its_utils(monkeypatch):
+    monkeypatch.setitem(torch.utils.data._utils.collate.default_collate_fn_map, range, lambda batch, **_: len(batch))
+    assert torch.utils.data.default_collate([range(1), range(5)]) == 2
+
+
 def test_tensordict_new_unsafe_builds_what_the_constructor_does():
     size, device = torch.Size([2]), torch.device("cpu")
     inner = TensorDict._new_unsafe({"reward": torch.ones(2, 1)}, size, device, nested=False)

@@ -6,9 +6,19 @@ from typing import Any
 import numpy as np
 import torch
 from tensordict import NonTensorData, NonTensorStack, TensorDict
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 from rlhub.core.trees import Array, Key, nest
 from rlhub.errors import UsageError
+
+
+def _collate(batch: Any, **_options: Any) -> Any:
+    return batch if isinstance(batch, TensorDict) else torch.stack(batch)
+
+
+# Only recent releases of tensordict tell a DataLoader how to collate a TensorDict. Without that, it fails on one.
+if not any(issubclass(TensorDict, kind) for kind in default_collate_fn_map):
+    default_collate_fn_map[TensorDict] = _collate
 
 
 def checked_device(device: str | torch.device | None) -> torch.device | None:

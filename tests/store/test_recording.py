@@ -9,10 +9,10 @@ import rlhub
 from rlhub.errors import DataWarning, StoreError, UsageError
 
 from support.processes import run_python
+from support.stored import assert_same_data, column, lengths
 
 # Gymnasium 1.0 has no choice of mode, and resets on the next step.
 MODES = {mode.name: {"autoreset_mode": mode} for mode in getattr(gymnasium.vector, "AutoresetMode", ())}
-from support.stored import assert_same_data, column, lengths
 
 
 def play(env, episodes, first_seed=0):

@@ -63,7 +63,9 @@ def test_any_nested_schema_comes_back_bit_for_bit(path, tree):
             else:
                 assert (found.numpy().dtype.name, found.shape) == (source.dtype.name, expected.shape)
                 assert found.numpy().tobytes() == expected.astype(source.dtype.newbyteorder("=")).tobytes()
-    assert len(list(TensorDict.load_memmap(path).keys(True, True))) == len(ds.manifest["leaves"])
+    # Older releases of tensordict leave out an array without elements, which has no file.
+    has_file = [leaf["file"] in ds.manifest["files"] for leaf in ds.manifest["leaves"]]
+    assert len(list(TensorDict.load_memmap(path).keys(True, True))) in (len(has_file), sum(has_file))
     assert len({name.lower() for name in ds.manifest["files"]}) == len(ds.manifest["files"])
     verify_store(path)
 

@@ -38,7 +38,8 @@ def test_mixed_observations_and_export(tmp_path):
     exported = torch.export.load(tmp_path / "policy.pt2").module()(
         {"camera": torch.tensor(seen["camera"]), "pair": pair}
     )
-    np.testing.assert_allclose(exported["arm"], acted["arm"], atol=1e-6)
+    # torch 2.9 loads every parameter as one that needs a gradient.
+    np.testing.assert_allclose(exported["arm"].detach(), acted["arm"], atol=1e-6)
     with pytest.raises(UsageError, match=r"needs observation\.camera"):
         policy({"pair": seen["pair"]})
 
