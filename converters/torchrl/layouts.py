@@ -192,6 +192,13 @@ def flat(columns: Columns, state: Mapping[Key, Any]) -> Layout:
     return Layout(list(stored), pieces)
 
 
+def _lacks_final_observation(group: Any, stored: Mapping[Key, tuple[Key, int | None]]) -> bool:
+    """Whether unused rows end in a stray flag but have no row for it, which then went to the next episode."""
+    done = read_tree(group, "done")
+    observed = [inner for inner, offset in stored.values() if offset is not None]
+    return bool(done[-1:].any()) and any(len(member(group, "/".join(inner))) == len(done) for inner in observed)
+
+
 def h5_trajectories(file: Any) -> Layout:
     """The flat form with one HDF5 group for each episode, and one for each unused tail."""
     names = sorted((name for name in file if name.startswith("traj_")), key=lambda name: int(name[5:]))
@@ -220,6 +227,11 @@ def h5_trajectories(file: Any) -> Layout:
                         )
                     piece[key] = arrays[inner][offset or 0 :][:steps]
                 yield piece
+            elif name != names[-1] and _lacks_final_observation(group, stored):
+                raise FormatError(
+                    f"the observations after {name} are out of step, as older releases of TorchRL can write them for "
+                    "a buffer that is not full. Save the buffer again with FlatStorageCheckpointer"
+                )
             position += steps
         if position != capacity * math.prod(others):
             raise FormatError(

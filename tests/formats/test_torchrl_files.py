@@ -1,5 +1,6 @@
 import json
 import os
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import pytest
@@ -48,11 +49,13 @@ def assert_transitions(dataset, expected, sizes):
     )
 
 
-def dump(folder, steps, capacity, form="plain", ndim=1):
+def dump(folder, steps, capacity, form="plain", ndim=1, stray_flags=False):
     buffer = rl.TensorDictReplayBuffer(storage=rl.LazyTensorStorage(capacity, ndim=ndim))
     buffer.storage.checkpointer = CHECKPOINTERS[form]()
     for part in steps.split(3, dim=ndim - 1):
         buffer.extend(part)
+    # Older releases do not clear the rows that they allocate.
+    buffer.storage._storage["next", "done"][steps.shape[ndim - 1] :] = stray_flags
     buffer.dumps(folder)
     return folder
 
@@ -60,6 +63,11 @@ def dump(folder, steps, capacity, form="plain", ndim=1):
 def saved(tmp_path, steps):
     steps.memmap(tmp_path / "saved")
     return tmp_path / "saved"
+
+
+def escapes_names(tmp_path):
+    TensorDict({"a b": torch.ones(1)}).memmap(tmp_path / "probe")
+    return (tmp_path / "probe" / "a%20b.memmap").exists()
 
 
 @pytest.fixture(params=[8 << 20, 100], ids=["whole", "in pieces"])
@@ -88,6 +96,15 @@ def test_buffers_with_one_column_for_each_environment(tmp_path, form, capacity, 
     steps = torch.stack([ted(3, 5), ted(6, 3, first=2)[:8]])
     dataset = load(dump(tmp_path / "dump", steps, capacity, form, ndim=2))
     assert_transitions(dataset, steps[:, -capacity // 2 :].reshape(-1), sizes)
+
+
+@pytest.mark.parametrize("form", CHECKPOINTERS)
+def test_flags_in_rows_that_were_never_written_cause_no_misreading(tmp_path, form):
+    steps = torch.stack([ted(3, 5), ted(6, 3, first=2)[:8]])
+    folder = dump(tmp_path / "dump", steps, 40, form, ndim=2, stray_flags=True)
+    # Such flags make older releases write too few rows in these two forms, and their files are refused.
+    with suppress(FormatError) if form in ("nested", "h5") else nullcontext():
+        assert_transitions(load(folder), steps.reshape(-1), [3, 5, 6, 2])
 
 
 @pytest.mark.parametrize(("capacity", "kept"), [(3, 3), (4, 4), (10, 4)])
@@ -132,6 +149,8 @@ def test_a_batch_of_rollouts_has_time_last(tmp_path):
 
 
 def test_which_keys_are_observations_and_which_are_extras(tmp_path):
+    if not escapes_names(tmp_path):
+        pytest.skip("this tensordict cannot save a name with a slash")
     steps = ted(2, 1)
     for side in (steps, steps["next"]):
         side["a b/c"] = side["observation"].bfloat16()
@@ -261,7 +280,8 @@ def test_a_key_that_tensordict_loses_is_reported(tmp_path):
 
 def test_names_that_older_releases_did_not_escape(tmp_path):
     path = saved(tmp_path, ted(2).set("a b", torch.arange(2)))
-    (path / "a%20b.memmap").rename(path / "a b.memmap")
+    if escapes_names(tmp_path):
+        (path / "a%20b.memmap").rename(path / "a b.memmap")
     assert column(load(path), "info", "a b").tolist() == [0, 1]
 
 
