@@ -11,7 +11,6 @@ import numba
 import numpy as np
 import pytest
 import torch
-from huggingface_hub.utils import build_hf_headers
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from tensordict import TensorDict
@@ -209,6 +208,9 @@ def test_numba_cgutils_and_llvmlite_emit_a_prefetch_and_a_copy():
 
 
 def test_huggingface_hub_build_hf_headers_sends_the_users_token(monkeypatch):
+    # The client reads its settings once, on import, which must come after conftest.py has turned its telemetry off.
+    from huggingface_hub.utils import build_hf_headers
+
     monkeypatch.setenv("HF_TOKEN", "hf_made_up")
     assert build_hf_headers(library_name="rlhub")["authorization"] == "Bearer hf_made_up"
 
