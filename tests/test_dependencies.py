@@ -17,6 +17,7 @@ from tensordict import TensorDict
 from torch.autograd import forward_ad
 from torch.distributions import Distribution
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.data._utils import fetch
 
 import rlhub
 from rlhub.core.numba_kernels import copy_bytes, prefetch
@@ -222,3 +223,11 @@ def test_torchrl_storage_asks_for_no_more_than_empty():
     assert callable(storages.Storage._empty)
     abstract = [name for name, member in vars(storages.Storage).items() if getattr(member, "__isabstractmethod__", 0)]
     assert set(abstract) <= set(vars(DatasetStorage))
+
+
+def test_torch_converts_an_iterable_datasets_items_with_its_fetchers_collate_fn():
+    fetcher = fetch._IterableDatasetFetcher(["item"], False, str.upper, False)
+    assert fetcher.fetch(None) == "ITEM"
+    fetcher = fetch._IterableDatasetFetcher(["item"], False, str.upper, False)
+    fetcher.collate_fn = str.title
+    assert fetcher.fetch(None) == "Item"
