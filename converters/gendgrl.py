@@ -11,6 +11,7 @@ from rlhub.core.episode import Episode, as_flags, as_frames
 from rlhub.core.format import Conversion, Format
 from rlhub.core.source import Source
 from rlhub.core.spec import procgen_environment
+from rlhub.core.wording import counted
 from rlhub.errors import FormatError
 
 from ._common.archives import TAR_SUFFIXES, is_tar, members
@@ -85,7 +86,8 @@ def _episode(name: str, data: bytes, game: str | None, conversion: Conversion) -
     dones = as_flags(fields["dones"], ("dones",))
     frames, length = as_frames(fields["observations"]), len(dones)
     if frames.shape[:1] != (length + 1,):
-        raise FormatError(f"observations has the shape {frames.shape}, but {length} steps need {length + 1} rows")
+        needed = f"an episode of {counted(length, 'step')} needs {counted(length + 1, 'row')}"
+        raise FormatError(f"observations has the shape {frames.shape}, but {needed}")
     if dones[:-1].any():
         raise FormatError(f"dones is set on row {dones.argmax()} of {length}, before the episode's end")
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from rlhub.core.progress import logger
 from rlhub.core.timers import Timers
+from rlhub.core.wording import counted
 from rlhub.dataset.dataset import Dataset, concat
 from rlhub.errors import UsageError
 from rlhub.samplers import Epochs, Sampler
@@ -97,9 +98,8 @@ def _sampler(plan: Plan, steps_of_data: int) -> Sampler | None:
     by_epochs = plan.job.sampler is None and plan.schedule.epochs and plan.job.offline_share is None
     sampler = Epochs() if by_epochs and steps_of_data >= 2 * plan.config.batch_size else plan.job.sampler
     if isinstance(sampler, Epochs) and steps_of_data < plan.config.batch_size:
-        raise UsageError(
-            f"An epoch of {steps_of_data} steps has no batch of {plan.config.batch_size}. Lower batch_size."
-        )
+        epoch = counted(steps_of_data, "step")
+        raise UsageError(f"An epoch of {epoch} has no batch of {plan.config.batch_size}. Lower batch_size.")
     return sampler
 
 

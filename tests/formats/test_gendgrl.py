@@ -111,7 +111,7 @@ def test_a_local_archive_of_several_games_needs_a_choice(tmp_path):
     [
         ({"observations": EPISODES[1]["observations"] / 255}, "whole numbers in 0..255"),
         ({"observations": EPISODES[1]["observations"] + 1.0 + 255}, "whole numbers in 0..255"),
-        ({"observations": EPISODES[1]["observations"][:-1]}, "need 3 rows"),
+        ({"observations": EPISODES[1]["observations"][:-1]}, "2 steps needs 3 rows"),
         ({"actions": np.zeros((1, 1), int)}, "reward has 2 rows, but action has 1"),
         ({"dones": np.ones(2)}, "before the episode's end"),
     ],
