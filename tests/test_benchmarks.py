@@ -1,12 +1,18 @@
+import inspect
 import json
 import sys
 import time
 
 import pytest
+from tensordict import TensorDict
 
 import benchmarks.__main__ as command
 from benchmarks import compare, data, gpu, harness, peer_updates, values
 
+needs_the_pinned_peer = pytest.mark.skipif(
+    "preserve_module_state" not in inspect.signature(TensorDict.to_module).parameters,
+    reason="The benchmarks are written for a newer tensordict.",
+)
 TINY = gpu.Sizes(
     vector_steps=1000,
     frame_steps=500,
@@ -56,6 +62,7 @@ def test_a_peer_that_fails_to_compile_is_left_out_in_one_line(capsys):
     assert capsys.readouterr().out == "A, compiled is left out. RuntimeError: no compiler\n"
 
 
+@needs_the_pinned_peer
 def test_the_gpu_suite_runs_on_a_cpu_without_jax(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "jax", None)
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The suite sets it, and this restores it.
@@ -76,6 +83,7 @@ def test_the_gpu_suite_runs_on_a_cpu_without_jax(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("algo", ["td3bc", "rebrac"])
+@needs_the_pinned_peer
 def test_torchrl_moves_a_delayed_actor_in_every_second_update(algo, tmp_path, monkeypatch):
     moved = []
     monkeypatch.setattr("torch.optim.Adam.step", lambda adam: moved.append(adam))

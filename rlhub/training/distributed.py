@@ -17,6 +17,18 @@ from rlhub.errors import RlhubError, TrainingError
 _TIMEOUT = timedelta(hours=2)
 
 
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """In torch 2.9, Gloo prints its connections to standard output, where they would spoil `--json`."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
 class DistributedContext:
     """Rank 0 is the main process: only it evaluates, prints and writes."""
 
@@ -26,7 +38,10 @@ class DistributedContext:
         self.rank, self.world_size = (distributed.get_rank(), distributed.get_world_size()) if is_joined else (0, 1)
         self.is_main_process = self.rank == 0
         # On the CPU, so that agreeing never waits for a GPU.
-        self._group = distributed.new_group(backend="gloo", timeout=_TIMEOUT) if self.world_size > 1 else None
+        self._group = None
+        if self.world_size > 1:
+            with _stdout_to_stderr():
+                self._group = distributed.new_group(backend="gloo", timeout=_TIMEOUT)
 
     def gather(self, value: Any) -> list[Any]:
         """Every rank's value."""
@@ -95,7 +110,8 @@ def distributed_context(device: str | torch.device | None) -> Iterator[Distribut
     is_ours = is_launched and not distributed.is_initialized()
     with torch.cuda.device(place if place.type == "cuda" else -1):
         if is_ours:
-            distributed.init_process_group("nccl" if place.type == "cuda" else "gloo", timeout=_TIMEOUT)
+            with _stdout_to_stderr():
+                distributed.init_process_group("nccl" if place.type == "cuda" else "gloo", timeout=_TIMEOUT)
         try:
             yield DistributedContext(place)
         finally:

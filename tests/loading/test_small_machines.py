@@ -24,7 +24,8 @@ def test_a_disk_that_fills_midway_publishes_nothing(mirror, cache, room):
     archive = procgen_archive([procgen_episode(10), *[procgen_episode(40) | flat] * 4])
     mirror.add(BIGFISH, archive)
     limit = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({int(room * len(archive))},) * 2)\n"
-    assert DiskSpaceError.__name__ in run_python("-c", limit + LOAD).stderr
+    # Without -B, the limit would cut bytecode files short, and break those imports for later processes.
+    assert DiskSpaceError.__name__ in run_python("-B", "-c", limit + LOAD).stderr
     assert not published(cache)
     assert len(rlhub.load_dataset(ID)) == 170
 

@@ -129,6 +129,7 @@ def test_a_trace_serves_other_draws(ds, case):
     assert_same_batch(traced(as_rows(draws(with_seed(buffer, 0), 2), CPU)), sampled(buffer, 2))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="Dynamo cannot trace it there. The trainer uses make_fx.")
 def test_the_gather_compiles_as_one_graph(ds):
     buffer = rlhub.ReplayBuffer(ds, 8, **CASES["goals"])
     compiled = torch.compile(DeviceGather(buffer, CPU), fullgraph=True, backend="aot_eager")
