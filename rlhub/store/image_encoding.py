@@ -1,24 +1,19 @@
-"""How frames are stored: resized for `image_size=`, and compressed and decompressed for `images="compressed"`.
+"""How frames are stored: resized for `image_size=`, and compressed for `images="compressed"`.
 
-There are two encodings. `image` keeps the source's JPEG or PNG file. `xor-zstd` is lossless for raw frames: a key
-frame at the start of each episode and every 32 rows after it, the others XORed with their key frame, and zstd on each.
+The encoding `image` keeps the source's JPEG or PNG file, and `xor-zstd` packs raw frames without loss.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from rlhub.core.episode import Block, apart_from_finals
 from rlhub.core.format import Conversion
 from rlhub.core.images import EncodedImage, decode_images, is_image, resized
-from rlhub.core.threads import in_runs
 from rlhub.core.trees import Array, Key, dotted, starts_of
-from rlhub.errors import FormatError, StoreError
+from rlhub.errors import FormatError
+from rlhub.store import xor_zstd
 from rlhub.store.manifest import ArrayLayout
-
-KEY_FRAME_EVERY = 32
 
 
 class Packed(bytes):
@@ -46,47 +41,9 @@ def _pack_files(files: Array, decoded: Array) -> Array:
 
 def _pack_frames(frames: Array, steps: Array) -> Array:
     """Compress raw frames as `xor-zstd`. `steps` is each frame's step number in its episode."""
-    import zstandard
-
-    entries, layout = np.empty(len(frames), object), _layout(frames)
-    behind = (steps % KEY_FRAME_EVERY).tolist()
-
-    def pack(rows: range) -> None:
-        compressor = zstandard.ZstdCompressor(level=3)
-        for row in rows:
-            frame = frames[row] ^ frames[row - behind[row]] if behind[row] else frames[row]
-            entries[row] = _packed(compressor.compress(frame.tobytes()), "xor-zstd", layout, behind[row])
-
-    in_runs(pack, len(frames))
-    return entries
-
-
-def unpack_frames(entry: Callable[[int], Any], rows: Array, key_rows: Array, out: Array) -> None:
-    """Decode stored rows into `out`, which has one frame for each."""
-    import zstandard
-
-    flat = out.reshape(len(out), -1)
-
-    def decoded(numbers: Array) -> Array:
-        frames = np.empty((len(numbers), flat.shape[1]), np.uint8)
-        decompressor = zstandard.ZstdDecompressor()
-        for position, number in enumerate(numbers.tolist()):
-            if decompressor.stream_reader(entry(number)).readinto(frames[position]) != flat.shape[1]:
-                raise zstandard.ZstdError("a frame is too short")
-        return frames
-
-    def unpack(part: range) -> None:
-        own, keys, frames = (values[part.start : part.stop] for values in (rows, key_rows, flat))
-        distinct_keys, key_of = np.unique(keys, return_inverse=True)
-        np.take(decoded(distinct_keys), key_of, axis=0, out=frames, mode="clip")
-        changes = decoded(own[own != keys])
-        for position, change in zip(np.flatnonzero(own != keys), changes, strict=True):
-            frames[position] ^= change
-
-    try:
-        in_runs(unpack, len(rows))
-    except zstandard.ZstdError as error:
-        raise StoreError(f"A compressed frame is corrupt ({error}). Check the store with `rlhub verify`.") from error
+    layout, behind = _layout(frames), (steps % xor_zstd.KEY_FRAME_EVERY).tolist()
+    entries = zip(xor_zstd.pack_frames(frames, behind), behind, strict=True)
+    return np.fromiter((_packed(data, "xor-zstd", layout, rows) for data, rows in entries), object, len(frames))
 
 
 def is_encoded(values: Array) -> bool:

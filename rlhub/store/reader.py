@@ -18,8 +18,8 @@ from rlhub.core.source import file_chunks
 from rlhub.core.trees import Array, Key, aligned_bytes, starts_of
 from rlhub.core.wording import listed
 from rlhub.errors import StoreError
-from rlhub.store.image_encoding import unpack_frames
 from rlhub.store.manifest import MANIFEST, FileEntry, LeafEntry, checksum, how_to_mend, read_manifest
+from rlhub.store.xor_zstd import unpack_frames
 
 WIDE_ROW_BYTES = 2048
 
