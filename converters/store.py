@@ -43,7 +43,7 @@ def _read(source: Source, conversion: Conversion) -> Iterator[Block]:
                 yield from recorded_blocks(folder, conversion)
             else:
                 conversion.inherit(view.about)
-                yield from blocks_of(view)
+                yield from blocks_of(view, keeps_video=conversion.options.get("images") == "video")
         except (StoreError, DamagedFileError) as error:
             # The reader's remedy is for a store on the user's own disk.
             problem = str(error).replace(how_to_mend(folder), "Get a fresh copy of it.").replace(name, source.name)

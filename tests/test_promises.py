@@ -14,7 +14,6 @@ import rlhub
 import rlhub.plugin
 from rlhub import algorithms
 from rlhub.cli import main
-from rlhub.store.manifest import FORMAT_VERSION
 from rlhub.training.config import Schedule, names_of
 from rlhub.training.registry import built_in
 
@@ -33,9 +32,9 @@ LENT_TO_ALGORITHMS = (rlhub.Dataset, algorithms.Goals, algorithms.Offsets, algor
 """Their members are listed where they are at home."""
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
-def released(request, tmp_path):
-    return shutil.copytree(RELEASED / str(request.param), tmp_path / "released")
+@pytest.fixture
+def released(tmp_path):
+    return shutil.copytree(RELEASED / "1", tmp_path / "released")
 
 
 def test_stores_and_exports_open_whole(released, tmp_path, cli):

@@ -10,13 +10,13 @@ from rlhub.core.format import Conversion
 from rlhub.core.guesses import GAPS, setting, with_option
 from rlhub.core.images import encoded_images
 from rlhub.core.trees import Array
+from rlhub.core.video.files import Video
 from rlhub.core.wording import counted
 from rlhub.errors import FormatError
 
 from .._common.arrow import is_struct, plain, read_table, to_numpy
 from .claims import may_share_frames, shared_frames
 from .meta import Clip, Entry, Meta, Shard
-from .video import Video
 
 
 def column(table: Any, name: str) -> Array:
@@ -144,11 +144,14 @@ class Camera:
         source = self._meta.source
         try:
             if self._video is None or self._video.label != source.label(clip.file):
-                self._video = Video(source.path(clip.file), source.label(clip.file))
-            frames = self._video.frames(self._positions(self._video, clip, timestamps))
+                name = clip.file.removeprefix(self._meta.root)
+                self._video = Video(source.path(clip.file), source.label(clip.file), name)
+            positions = self._positions(self._video, clip, timestamps)
+            keeps_packets = self._conversion.options.get("images") == "video"
+            frames = self._video.field(positions) if keeps_packets else self._video.frames(positions)
         except FormatError as error:
             raise type(error)(f"{self._name}: {error}") from error
-        if frames.dtype == np.uint16:
+        if self._video.dtype == np.uint16:
             self._note_depth()
         return frames
 

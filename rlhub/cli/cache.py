@@ -15,7 +15,7 @@ from rlhub.errors import UsageError, did_you_mean
 from rlhub.loading import registry
 from rlhub.loading.lockfile import read_lock
 from rlhub.store import cache as folders
-from rlhub.store.manifest import FORMAT_VERSION, digest_of
+from rlhub.store.manifest import digest_of
 
 
 @click.group(invoke_without_command=True)
@@ -109,7 +109,7 @@ def key(datasets: tuple[str, ...], request_for: Resolver, as_json: bool) -> None
         parts = [[spec.family, spec.id, spec.revision, dict(spec.options)] for spec in registry.list_datasets()]
     used = {request.spec.format if request.spec else request.options.get("format") for request in requests}
     converters = {f.name: f.version for f in registry.formats().values() if not used or {f.name, None} & used}
-    text = f"rlhub-{FORMAT_VERSION}-{digest_of([sorted(map(digest_of, parts)), converters])[:20]}"
+    text = f"rlhub-1-{digest_of([sorted(map(digest_of, parts)), converters])[:20]}"
     if as_json:
         print_json({"key": text, "path": home()})
     else:

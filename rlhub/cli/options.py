@@ -48,7 +48,7 @@ _FLAGS = {
     "time_limit": click.option("--time-limit", type=int, help="Episodes of this length were cut short."),
     "discrete": click.option("--discrete/--continuous", default=None, help="The kind of the actions."),
     "image_size": click.option("--image-size", metavar="H[xW]", help="Resize frames."),
-    "images": click.option("--images", default="raw", metavar="raw|compressed", help="How frames are stored."),
+    "images": click.option("--images", default="raw", metavar="raw|compressed|video", help="How frames are stored."),
     "skip_bad_episodes": click.option("--skip-bad-episodes", is_flag=True, help="Leave out, and record, bad ones."),
     "format_options": click.option(
         "--format-option", "format_options", multiple=True, metavar="NAME=VALUE", help="A setting of one format."

@@ -17,6 +17,12 @@ Tree: TypeAlias = Any
 """An array, or a dict or tuple of trees."""
 
 
+class Deferred:
+    """The base of objects that stand for a row of a field, until the writer resolves them."""
+
+    __slots__ = ()
+
+
 def dotted(key: KeyLike) -> str:
     return key if isinstance(key, str) else ".".join(key)
 
@@ -115,7 +121,7 @@ def as_leaf(value: Any, key: Key) -> Array:
             # Straight from the value: NumPy's own strings drop trailing NULs and turn numbers into text.
             array = np.array(value, dtype=object)
             found_types = set(map(type, array.flat))
-            if any(all(issubclass(own, kind) for own in found_types) for kind in (str, bytes)):
+            if any(all(issubclass(own, kind) for own in found_types) for kind in (str, bytes, Deferred)):
                 return array
             array = np.array(array.tolist())
     except (ValueError, TypeError) as error:

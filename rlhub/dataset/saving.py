@@ -1,6 +1,7 @@
 """A view as a store of its own, or as D4RL's dictionaries."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,14 @@ import numpy as np
 from rlhub.core.episode import ACTION, INFO, NEXT, OBSERVATION, REWARD, Block
 from rlhub.core.format import Conversion
 from rlhub.core.trees import Array, Key, dotted, nest
+from rlhub.core.video.packets import video_field
+from rlhub.dataset.columns import Column
 from rlhub.dataset.gather import Steps, row_bytes, scan
 from rlhub.dataset.view import RETURN, View
 from rlhub.errors import UsageError, check_flag
 from rlhub.store.build import build_store
 from rlhub.store.manifest import Manifest, Provenance
-from rlhub.store.reader import BlobLeaf
+from rlhub.store.reader import BlobLeaf, Leaf, VideoLeaf
 from rlhub.store.staging import new_store
 
 _BLOCK_BYTES = 16 << 20
@@ -28,11 +31,12 @@ def write_view(folder: Path, view: View, provenance: Provenance) -> Manifest:
     conversion.inherit(view.about)
     return build_store(
         folder,
-        blocks_of(view),
+        blocks_of(view, keeps_video=True),
         conversion,
         label="The view",
         provenance=lambda _: provenance,
         expected_steps=view.size,
+        keeps_video=True,
     )
 
 
@@ -54,11 +58,32 @@ def steps_at_once(view: View, keys: Collection[Key]) -> int:
     return max(1, _BLOCK_BYTES // size)
 
 
-def blocks_of(view: View) -> Iterator[Block]:
-    """A view's episodes, a few at a time."""
+class _PacketLeaf(Leaf):
+    """A video's rows as the packets that stand for them."""
+
+    def __init__(self, video: VideoLeaf) -> None:
+        super().__init__(np.empty(0, object))
+        self._video = video
+
+    def take(self, rows: Array) -> Array:
+        return video_field(self._video.track, self._video.packets(rows))
+
+
+def _with_packets(view: View) -> View:
+    """A camera that is video in only some parts of a mix stays as it is, and so is decoded."""
+    columns = dict(view.columns)
+    for key, column in view.columns.items():
+        leaves = tuple(_PacketLeaf(leaf) for leaf in column.leaves if isinstance(leaf, VideoLeaf))
+        if len(leaves) == len(column.leaves):
+            columns[key] = Column(leaves, column.layout)
+    return replace(view, columns=columns, store=None)
+
+
+def blocks_of(view: View, *, keeps_video: bool = False) -> Iterator[Block]:
+    """A view's episodes, a few at a time. With `keeps_video`, video comes as packets, which only the writer takes."""
     observations = view.keys_under(OBSERVATION)
     rows = steps_at_once(view, view.columns)
-    first = 0
+    view, first = _with_packets(view) if keeps_video else view, 0
     while first < len(view.lengths):
         episodes = np.arange(first, np.searchsorted(view.starts, view.starts[first] + rows))
         lengths = view.lengths[episodes]

@@ -9,6 +9,7 @@ from rlhub.errors import ArgumentTypeError, UsageError, check_count, check_flag,
 from rlhub.loading import registry
 
 LIMITS = ("max_steps", "max_episodes")
+IMAGES = ("raw", "compressed", "video")
 
 
 def checked_options(
@@ -28,8 +29,8 @@ def checked_options(
 ) -> dict[str, Any]:
     """The options that were given, each in one spelling, so that equal requests share a store."""
     counts = {"max_steps": max_steps, "max_episodes": max_episodes, "time_limit": time_limit}
-    if check_text("images", images) not in ("raw", "compressed"):
-        raise unknown_choice("images setting", images, ("raw", "compressed"))
+    if check_text("images", images) not in IMAGES:
+        raise unknown_choice("images setting", images, IMAGES)
     sides: list[Any] = list(image_size) if isinstance(image_size, tuple | list) else [image_size, image_size]
     if len(sides) != 2:
         raise UsageError(f"image_size is one number or (height, width), not {image_size!r}.")

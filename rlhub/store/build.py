@@ -20,6 +20,7 @@ from rlhub.store.auto_resets import AutoResets
 from rlhub.store.idle_options import warn_of_idle_options
 from rlhub.store.image_encoding import with_frames_prepared
 from rlhub.store.manifest import Manifest, Provenance
+from rlhub.store.video_fields import with_videos_settled
 from rlhub.store.writer import StoreWriter
 
 
@@ -33,6 +34,7 @@ def build_store(
     expected_steps: int | None = None,
     autoreset_option: Callable[[str], str] | None = None,
     offers_skipping: bool = False,
+    keeps_video: bool = False,
     before_writing: Callable[[StoreWriter, Block], None] | None = None,
 ) -> Manifest:
     """Write a store into an empty folder.
@@ -40,6 +42,7 @@ def build_store(
     `provenance` is called once the episodes are written, with whether the stream was read to its end.
     `autoreset_option` spells that option with a mode, where the user's call has it.
     `offers_skipping` says whether the user's call takes `skip_bad_episodes`, so that an error may suggest it.
+    `keeps_video` keeps packets as they are, whatever `images` says.
     """
     whole, endings, bad_episodes = True, _Endings(), bad_episodes_of(conversion)
     auto_resets = AutoResets(conversion, autoreset_option)
@@ -56,7 +59,7 @@ def build_store(
                     if not len((block := auto_resets.mended(block)).lengths):
                         continue
                     block = _within_limits(block, writer, conversion.options)
-                    block = _adjusted(block, conversion, is_first=not writer.episodes)
+                    block = _adjusted(block, conversion, is_first=not writer.episodes, keeps_video=keeps_video)
                     if before_writing:
                         before_writing(writer, block)
                     writer.append(block)
@@ -124,11 +127,12 @@ def _within_limits(block: Block, writer: StoreWriter, options: dict[str, Any]) -
     return block if episodes == len(block.lengths) else block.first(episodes)
 
 
-def _adjusted(block: Block, conversion: Conversion, *, is_first: bool) -> Block:
+def _adjusted(block: Block, conversion: Conversion, *, is_first: bool, keeps_video: bool) -> Block:
     if "keys" in conversion.options:
         if is_first:
             conversion.check_keys([*block.observations, *block.steps])
         block = _selected(block, conversion)
+    block = with_videos_settled(block, conversion, keeps=keeps_video or conversion.options.get("images") == "video")
     if is_first:
         warn_of_idle_options(block, conversion)
     steps = block.steps | _discrete_actions(block.steps, conversion)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from rlhub.core.trees import Array, Key, cast_exactly
+from rlhub.core.video.packets import VideoFrame, is_video
 from rlhub.store.file_writer import HashedFile, Output
 from rlhub.store.image_encoding import Packed
-from rlhub.store.manifest import ArrayLayout, FileEntry
+from rlhub.store.manifest import ArrayLayout, FileEntry, LeafEntry
 
 
 def encoding_of(values: Array) -> str:
@@ -17,12 +18,17 @@ def encoding_of(values: Array) -> str:
         return "raw"
     if values.size and isinstance(values.flat[0], Packed):
         return values.flat[0].encoding
+    if is_video(values):
+        return "video"
     return "bytes" if values.size and isinstance(values.flat[0], bytes) else "text"
 
 
 def decoded_layout(values: Array) -> ArrayLayout | None:
     """The dtype and shape that compressed frames stand for."""
     first = values.flat[0] if values.dtype.hasobject and values.size else None
+    if isinstance(first, VideoFrame):
+        dtype, shape = first.track.layout
+        return {"dtype": dtype.name, "shape": list(shape)}
     return first.decoded if isinstance(first, Packed) else None
 
 
@@ -102,6 +108,12 @@ class Column:
                 ArrayFile(root, ("blobs", *key, part), ("blobs", *path, part), np.empty(0, dtype), output)
                 for part, dtype in (("bytes", np.uint8), ("ends", np.int64))
             ]
+
+    def describe(self, leaf: LeafEntry) -> None:
+        """Add to the manifest's entry what it takes to read the rows."""
+        leaf["encoding"] = self.encoding
+        if self.decoded:
+            leaf["decoded"] = self.decoded
 
     def append(self, values: Array) -> None:
         if self.encoding == "raw":

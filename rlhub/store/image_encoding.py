@@ -71,6 +71,11 @@ def with_frames_prepared(block: Block, conversion: Conversion) -> Block:
     return replace(block, observations=block.observations | observations, finals=block.finals | finals, steps=steps)
 
 
+def note_resizing(key: Key, conversion: Conversion) -> None:
+    height, width = conversion.options["image_size"]
+    conversion.note(f"{dotted(key)} was resized to {height} x {width} by bilinear resampling.")
+
+
 def _prepared(values: Array, key: Key, lengths: Array, conversion: Conversion) -> Array:
     """A field's rows as the store has them, final observations included."""
     files = values if is_encoded(values) else None
@@ -79,10 +84,13 @@ def _prepared(values: Array, key: Key, lengths: Array, conversion: Conversion) -
     if is_image(frames.dtype, frames.shape[1:]) and (size := conversion.options.get("image_size")):
         smaller = resized(frames, (size[0], size[1]))
         if smaller is not frames:
-            conversion.note(f"{dotted(key)} was resized to {size[0]} x {size[1]} by bilinear resampling.")
+            note_resizing(key, conversion)
             frames, files = smaller, None
     if "images" not in conversion.options:
         return frames
+    if conversion.options["images"] == "video":
+        kept = "as the source's image files" if files is not None else "compressed without loss"
+        conversion.warn(f'{dotted(key)} is no AV1, H.264 or HEVC video, so images="video" keeps it {kept}.')
     if files is not None:
         return _pack_files(files, frames)
     return _pack_frames(frames, np.arange(len(frames)) - np.repeat(starts_of(lengths), lengths))

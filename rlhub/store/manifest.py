@@ -19,10 +19,11 @@ from rlhub.core.spec import Description
 from rlhub.errors import FormatError, LimitError, StoreError
 from rlhub.store.tables import row_counts
 
-FORMAT_VERSION = 1
 MANIFEST = "rlhub.json"
 JOURNAL = "recording.journal"
-ENCODINGS = ("raw", "text", "bytes", "image", "xor-zstd")
+ENCODINGS = {"raw": 1, "text": 1, "bytes": 1, "image": 1, "xor-zstd": 1, "video": 2}
+"""The format version that brought each. A store has the highest among its leaves, so older releases open the rest."""
+FORMAT_VERSION = max(ENCODINGS.values())
 
 
 class EnvironmentEntry(TypedDict):
@@ -78,6 +79,8 @@ class LeafEntry(ArrayLayout):
     encoding: str
     decoded: NotRequired[ArrayLayout]
     """The layout of one frame, where frames are compressed."""
+    codecs: NotRequired[list[dict[str, Any]]]
+    """What the decoders of a video are opened with."""
 
 
 class FileEntry(TypedDict):

@@ -15,10 +15,13 @@ from rlhub.core.file_maps import FileMap, map_file
 from rlhub.core.images import decode_images
 from rlhub.core.progress import progress_bar
 from rlhub.core.source import file_chunks
-from rlhub.core.trees import Array, Key, aligned_bytes, starts_of
+from rlhub.core.trees import Array, Key, aligned_bytes, dotted, starts_of
+from rlhub.core.video.decoding import decoded
+from rlhub.core.video.packets import Track
 from rlhub.core.wording import listed
 from rlhub.errors import StoreError
 from rlhub.store.manifest import MANIFEST, FileEntry, LeafEntry, checksum, how_to_mend, read_manifest
+from rlhub.store.video_encoding import stored_track
 from rlhub.store.xor_zstd import unpack_frames
 
 WIDE_ROW_BYTES = 2048
@@ -96,6 +99,37 @@ class BlobLeaf(StoredLeaf):
         return values[positions.reshape(-1)].reshape(rows.shape + self.row_shape)
 
 
+class VideoLeaf(BlobLeaf):
+    """Frames that are decoded from a video's packets. It is their `ByteSource` too."""
+
+    def __init__(self, store: "Store", key: Key, array: Array, described: LeafEntry) -> None:
+        super().__init__(store, key, array, described)
+        self._described = described
+        self._track: Track | None = None
+
+    def _part(self, name: str) -> Array:
+        return self.store.leaf(("blobs", *self.key, name)).array
+
+    @property
+    def track(self) -> Track:
+        self._track = self._track or stored_track(self._described, self._part, self)
+        return self._track
+
+    def packets(self, rows: Array) -> Array:
+        """The number of each row's packet in the track."""
+        return self.array.take(rows).astype(np.int64)
+
+    def take(self, rows: Array) -> Array:
+        return decoded(self.track, self.packets(rows))
+
+    def read(self, starts: Array, ends: Array) -> list[memoryview]:
+        data = self._part("bytes").data
+        return [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+
+    def damaged(self, problem: str) -> StoreError:
+        return _damaged(self.store.path, f"in {dotted(self.key[1:])}, {problem}")
+
+
 class Store:
     """An open store."""
 
@@ -121,7 +155,7 @@ class Store:
             mapped, array = None, np.empty(shape, dtype)
         if entry["encoding"] == "raw":
             return StoredLeaf(self, key, array, mapped)
-        return BlobLeaf(self, key, array, entry)
+        return (VideoLeaf if entry["encoding"] == "video" else BlobLeaf)(self, key, array, entry)
 
     def _check_episodes(self) -> None:
         starts, lengths = (self.leaf(("episodes", name)).array for name in ("start", "length"))

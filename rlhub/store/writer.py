@@ -9,12 +9,13 @@ import numpy as np
 from rlhub.core.episode import ACTION, FINAL_INFO, INFO, OBSERVATION, Block
 from rlhub.core.format import Conversion
 from rlhub.core.trees import Array, Key, Leaves, cast_exactly, dotted, nest
+from rlhub.core.video.packets import is_video
 from rlhub.core.wording import keep_by_filling
 from rlhub.errors import FormatError
 from rlhub.store.column_writers import Column, decoded_layout, encoding_of
 from rlhub.store.file_writer import Output
 from rlhub.store.manifest import (
-    FORMAT_VERSION,
+    ENCODINGS,
     MANIFEST,
     FileEntry,
     LeafEntry,
@@ -27,6 +28,7 @@ from rlhub.store.manifest import (
 from rlhub.store.names import Paths
 from rlhub.store.schema import fitted_space
 from rlhub.store.tables import row_counts, table_rows
+from rlhub.store.video_encoding import VideoColumn
 
 _ABSENT_BEFORE, _ABSENT_NOW = "is absent from earlier episodes", "is in earlier episodes, but missing from a later one"
 
@@ -57,7 +59,8 @@ class StoreWriter:
         leaves = table_rows(block, self.steps)
         if not self.episodes:
             for key, values in leaves.items():
-                self._columns[key] = Column(self.folder, key, self._paths.of(key), values, self._output)
+                kind = VideoColumn if is_video(values) else Column
+                self._columns[key] = kind(self.folder, key, self._paths.of(key), values, self._output)
         if not self._is_like_before(leaves):
             self._fit(leaves)
         for key, column in self._columns.items():
@@ -158,14 +161,12 @@ class StoreWriter:
                     shape=[file.rows, *file.row_shape],
                 )
                 if file is column.values:
-                    leaf["encoding"] = column.encoding
-                    if column.decoded:
-                        leaf["decoded"] = column.decoded
+                    column.describe(leaf)
                 leaves.append(leaf)
         self._write_metadata(nest(arrays), (), files)
         about = self.conversion.about.as_json()
         manifest: Manifest = {
-            "format_version": FORMAT_VERSION,
+            "format_version": max(ENCODINGS[leaf["encoding"]] for leaf in leaves),
             "steps": self.steps,
             "episodes": self.episodes,
             "description": about["description"],

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from rlhub.converters.lerobot.video import Video
 
+from rlhub.core.video.files import Video
 from rlhub.errors import DamagedFileError, FormatError, LimitError
 
 from support.video import FPS, decoded, frame_numbers, numbered_frames, write_video
@@ -64,7 +64,7 @@ def test_a_list_of_other_files_is_not_followed(tmp_path):
 
 
 def test_frames_beyond_the_limit_on_expansion_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("rlhub.converters.lerobot.video.VIDEO", (0, 2))
+    monkeypatch.setattr("rlhub.core.video.files.VIDEO", (0, 2))
     video = Video(write_video(tmp_path / "still.mp4", np.zeros((20, 64, 64, 3), np.uint8)), "still.mp4")
     with pytest.raises(LimitError, match=r"still\.mp4 would unpack"):
         video.frames(np.arange(20))

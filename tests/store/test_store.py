@@ -114,7 +114,7 @@ def test_damage_is_named_and_nothing_is_padded(path):
 @pytest.mark.parametrize(
     ("edit", "complaint"),
     [
-        (lambda manifest: manifest.update(format_version=2), "Upgrade rlhub"),
+        (lambda manifest: manifest.update(format_version=3), "Upgrade rlhub"),
         (lambda manifest: manifest["leaves"][0].update(encoding="new"), "encoding 'new'"),
         (lambda manifest: manifest["leaves"][0].update(dtype="int32"), "does not match its digest"),
         (lambda manifest: manifest["files"].update({"../outside": {"size": 0}}), "outside its own folder"),

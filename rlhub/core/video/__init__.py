@@ -1,0 +1,1 @@
+"""Video: reading its files, indexing their packets, and decoding any frames from those."""

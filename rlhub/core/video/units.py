@@ -1,0 +1,49 @@
+"""What the start of an H.264 or HEVC packet says. In MP4 a packet is a row of units, each after its length."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from rlhub.core.video.packets import Codec, Track
+
+_LENGTH_SIZE_AT = {"h264": 4, "hevc": 21}
+_PARAMETER_SETS = {"h264": (7, 8), "hevc": (32, 33, 34)}
+_PICTURES = {"h264": range(1, 6), "hevc": range(32)}
+_FRESH_STARTS = {"h264": (5,), "hevc": range(16, 24)}
+
+
+def _leading_units(packet: bytes | memoryview, codec: Codec) -> Iterator[tuple[int, int, int]]:
+    """The type, start and end of each unit, up to the first that holds a part of the picture."""
+    if len(codec.extradata) <= _LENGTH_SIZE_AT.get(codec.name, len(codec.extradata)):
+        return
+    width, start = (codec.extradata[_LENGTH_SIZE_AT[codec.name]] & 3) + 1, 0
+    while start + width < len(packet):
+        end = start + width + int.from_bytes(packet[start : start + width])
+        kind = packet[start + width] & 31 if codec.name == "h264" else packet[start + width] >> 1 & 63
+        yield kind, start, end
+        if kind in _PICTURES[codec.name]:
+            return
+        start = end
+
+
+def parameter_sets(packet: bytes | memoryview, codec: Codec) -> bytes:
+    """Those that a packet brings with it, as happens where videos were joined."""
+    units = _leading_units(packet, codec)
+    return b"".join(packet[start:end] for kind, start, end in units if kind in _PARAMETER_SETS[codec.name])
+
+
+def earlier_start(track: Track, key: int, most_keys: float = math.inf) -> int:
+    """The packet up to `most_keys` key frames before this one, going no further than the first that needs nothing."""
+    clip, passed = int(track.clips_of(key)), 0
+    first, codec = int(track.clip_starts[clip]), track.codecs[track.clip_codecs[clip]]
+    while key > first and passed < most_keys and not _stands_alone(track, key, codec):
+        key, passed = max(first, key - 1 - int(track.leads[key - 1])), passed + 1
+    return key
+
+
+def _stands_alone(track: Track, key: int, codec: Codec) -> bool:
+    if codec.name not in _FRESH_STARTS:
+        return True
+    [packet] = track.read(np.array([key]))
+    return any(kind in _FRESH_STARTS[codec.name] for kind, _, _ in _leading_units(packet, codec))
