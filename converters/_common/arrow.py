@@ -44,7 +44,15 @@ def plain(column: Any) -> Any:
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if isinstance(column, arrow.ExtensionArray):
         column = column.storage
-    return column.dictionary_decode() if isinstance(column, arrow.DictionaryArray) else column
+    return decoded(column)
+
+
+def decoded(column: Any) -> Any:
+    """A dictionary's values in place of its codes. Text comes without polars' views, which few functions take."""
+    arrow = _pyarrow()
+    if isinstance(column, arrow.DictionaryArray):
+        return decoded(column.dictionary).take(column.indices)
+    return column.cast("large_string") if isinstance(column, arrow.StringViewArray) else column
 
 
 def is_struct(column: Any) -> bool:

@@ -54,7 +54,8 @@ def find_episodes(data: Transitions, conversion: Conversion) -> tuple[Array, Arr
     else:
         conversion.warn(
             "Nothing in the table marks where episodes end, so it is one episode. Name a column with "
-            f"{with_map('episode', 'COLUMN')} or {with_map('done', 'COLUMN')}, or give their length with time_limit=."
+            f"{with_map('episode', 'COLUMN')} or {with_map('done', 'COLUMN')}, or give their length with time_limit=. "
+            "If each row is a decision of its own, pass bandit=True."
         )
     if (np.diff(rows)[~ends[:-1]] == 1).all():  # Each episode is in one piece, so they keep the file's order.
         return np.arange(len(rows)), ends[np.argsort(rows, kind="stable")]

@@ -166,7 +166,8 @@ class Table:
             distinct = set(cells.values.tolist()) - NO_VALUE
             if any(isinstance(text, str) and is_number(text) for text in distinct):
                 return False
-            found |= distinct if not distinct or _as_numbers(cells, batch.notation) is None else set()
+            if _as_numbers(filled(np.array(list(distinct), object)), batch.notation) is None:
+                found |= distinct
         return bool(found)
 
     def text(self, name: str) -> Cells:

@@ -15,6 +15,7 @@ from rlhub.core.wording import counted, listed
 from rlhub.errors import FormatError, UsageError
 
 from .._common.field_names import Fields, find_fields, other_names
+from .bandit import check_bandit_options, is_bandit, without_boundaries
 from .boundaries import find_episodes
 from .columns import Table
 from .episode_columns import holds_episodes
@@ -45,9 +46,12 @@ def _fields(table: Table, splits: Splits, label: str, conversion: Conversion) ->
     # A group of nested fields that is null throughout a batch looks like a column of its own there.
     groups = {name.rpartition("/")[0] for name in table.names}
     names = [name for name in table.names if not (name in groups and table.is_empty(name))]
-    fields = find_fields(names, conversion.options.get("map"))
-    if find_fields(names[::-1], conversion.options.get("map")) != fields:
-        fields = find_fields(splits.in_order(names), conversion.options.get("map"))
+    mapping = conversion.options.get("map", {})
+    if is_bandit(conversion):
+        mapping = without_boundaries(names, mapping)
+    fields = find_fields(names, mapping)
+    if find_fields(names[::-1], mapping) != fields:
+        fields = find_fields(splits.in_order(names), mapping)
     if table.names and "observation" not in fields:
         raise FormatError(
             f"No column of {label} has a usual name for an observation, such as obs, state or obs_0. Name the "
@@ -73,16 +77,29 @@ def read_parts(
     parts: Sequence[Part], chosen: Sequence[Part], label: str, conversion: Conversion
 ) -> Iterator[Episode | Block]:
     """The episodes in the chosen parts of a table, which `label` names in errors."""
-    if chosen and holds_episodes(chosen[0], conversion):
+    if is_bandit(conversion):
+        check_bandit_options(conversion)
+    elif chosen and holds_episodes(chosen[0], conversion):
         yield from read_episodes(parts, chosen, conversion)
         return
     table, splits = gathered(chosen, conversion), Splits(parts, chosen, conversion)
     table.number_classes(splits.labels)
     data = Transitions(table, _fields(table, splits, label, conversion), splits, conversion)
-    rows, ends = find_episodes(data, conversion)
-    steps = _complete(data, _steps(data, rows, ends, conversion), conversion)
+    if is_bandit(conversion):
+        steps = _decisions(data, conversion)
+    else:
+        steps = _steps(data, *find_episodes(data, conversion), conversion)
+    steps = _complete(data, steps, conversion)
     if len(steps.ends):
         yield from _blocks(data, steps, conversion)
+
+
+def _decisions(data: Transitions, conversion: Conversion) -> _Steps:
+    """Each row as an episode of one step, in the table's order."""
+    conversion.note("Each row is a terminated episode, as bandit=True asked.")
+    rows, everywhere = np.arange(data.table.rows), np.ones(data.table.rows, bool)
+    data.terminations = everywhere
+    return _Steps(rows, rows, rows, rows, finals=np.full_like(rows, -1), ends=everywhere)
 
 
 def _evident_shift(data: Transitions, rows: Array, ends: Array, conversion: Conversion) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from rlhub.core.format import Conversion
-from rlhub.core.source import Source
+from rlhub.core.source import Source, TableSource
 from rlhub.core.wording import listed
 from rlhub.errors import DownloadError, FormatError, UsageError
 
@@ -17,7 +17,7 @@ from .cells import Cells, Notation, narrowed, parsed
 from .columns import Batch
 from .csv import csv_batches, find_header, is_numbers_alone
 from .json import is_json, is_json_table, json_batches
-from .parquet import arrow_batches, arrow_records, is_arrow
+from .parquet import arrow_batches, arrow_records, is_arrow, memory_records
 from .parts import Part, has_steps
 from .text import text_head
 from .text_episodes import csv_records, json_records
@@ -68,7 +68,7 @@ def _batches(source: Source, name: str, conversion: Conversion) -> Iterator[Batc
         conversion.warn(f"Left out {name}, of zero bytes. If that is a failed copy, copy it again.")
         return
     if is_arrow(source, name):
-        batches = arrow_batches(source, name)
+        batches = arrow_batches(arrow_records(source, name), source.label(name))
     else:
         batches = (json_batches if is_json(text_head(source, name)) else csv_batches)(source, name, conversion)
     folders = {key: parsed([unquote(value)], Notation()) for key, value in re.findall(r"([^/=]+)=([^/]*)/", name)}
@@ -95,6 +95,9 @@ def file_part(source: Source, name: str, conversion: Conversion) -> Part:
 
 def table_parts(source: Source, conversion: Conversion) -> list[Part]:
     """The source's files, or the sheets of its workbooks."""
+    if isinstance(source, TableSource):
+        name, records = source.name, partial(memory_records, source)
+        return [Part(name=name, label=name, batches=lambda: arrow_batches(records(), name), records=records)]
     files = _files(source)
     if not files:
         raise FormatError(f"{source.name} has no CSV, TSV, JSON Lines, parquet or .xlsx file. Check the path.")

@@ -1,20 +1,20 @@
 """Parquet and Arrow files as batches of a table, in their own dtypes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rlhub.core.images import IMAGE_MAGICS, encoded_images
-from rlhub.core.source import Source
+from rlhub.core.source import Source, TableSource
 from rlhub.core.trees import Array
 from rlhub.errors import FormatError, damaged, import_extra
 
-from .._common.arrow import is_list, is_number, is_struct, list_items, regrouped
+from .._common.arrow import decoded, is_list, is_number, is_struct, list_items, regrouped
 from .._common.arrow_limits import check_arrow_file, check_arrow_table, check_parquet
-from .cells import Cells, filled, from_values
+from .cells import Cells, filled, from_values, words
 from .columns import Batch
 from .features import declared_labels
 
@@ -38,11 +38,26 @@ def arrow_records(source: Source, name: str) -> Iterator[Any]:
     label, head, path = source.label(name), source.head(name), source.path(name)
     try:
         for record in (_parquet_records if head.startswith(_PARQUET_MAGIC) else _ipc_records)(path, label):
-            if len(set(record.schema.names)) < record.num_columns:
-                raise FormatError(f"{label} has two columns of one name. Rename one.")
+            _check_names(record.schema.names, label)
             yield record
     except (arrow.ArrowException, OSError) as error:
         raise damaged(label, error) from error
+
+
+def memory_records(source: TableSource) -> Iterator[Any]:
+    _check_names(source.table.column_names, source.name)
+    if not len(source.table):
+        raise FormatError(f"{source.name} has no rows. Check how it was filtered.")
+    return iter(source.table.to_batches(_batch_rows(len(source.table), source.table.nbytes)))
+
+
+def _check_names(names: list[str], label: str) -> None:
+    if len(set(names)) < len(names):
+        raise FormatError(f"{label} has two columns of one name. Rename one.")
+
+
+def _batch_rows(rows: int, size: int) -> int:
+    return min(max(4, _BATCH_BYTES * rows // max(1, size)), 1 << 16)
 
 
 def _parquet_records(path: Path, label: str) -> Iterator[Any]:
@@ -52,7 +67,7 @@ def _parquet_records(path: Path, label: str) -> Iterator[Any]:
         about = file.metadata
         check_parquet(path, about, path.stat().st_size, label)
         size = sum(about.row_group(number).total_byte_size for number in range(about.num_row_groups))
-        yield from file.iter_batches(min(max(4, _BATCH_BYTES * about.num_rows // max(1, size)), 1 << 16))
+        yield from file.iter_batches(_batch_rows(about.num_rows, size))
 
 
 def _ipc_records(path: Path, label: str) -> Iterator[Any]:
@@ -73,10 +88,10 @@ def _ipc_records(path: Path, label: str) -> Iterator[Any]:
             yield record
 
 
-def arrow_batches(source: Source, name: str) -> Iterator[Batch]:
-    """The file's rows. Members of structs become columns of their own."""
-    label, done = source.label(name), 0
-    for record in arrow_records(source, name):
+def arrow_batches(records: Iterable[Any], label: str) -> Iterator[Batch]:
+    """The rows of Arrow's batches. Members of structs become columns of their own."""
+    done = 0
+    for record in records:
         columns = dict(item for one in record.schema.names for item in _columns(record[one], one))
         declared = declared_labels(record.schema).items()
         labels = {one: names for one, names in declared if one in columns and _are_codes(columns[one])}
@@ -108,8 +123,9 @@ def _columns(column: Any, name: str) -> Iterator[tuple[str, Cells]]:
 def _cells(column: Any) -> Cells:
     from pyarrow import types
 
-    if types.is_dictionary(column.type):
-        column = column.dictionary_decode()
+    column = decoded(column)
+    if types.is_string(column.type) or types.is_large_string(column.type):
+        return _words(column)
     gaps = column.is_null().to_numpy(zero_copy_only=False) if column.null_count else None
     present = column.drop_null() if column.null_count else column
     if len(present) and (types.is_binary(column.type) or types.is_large_binary(column.type)):
@@ -118,6 +134,13 @@ def _cells(column: Any) -> Cells:
         return filled(encoded_images(files) if is_image else np.array(files, object), gaps)
     numbers = _numbers(present) if len(present) else None
     return from_values(column.to_pylist()) if numbers is None else filled(numbers, gaps)
+
+
+def _words(column: Any) -> Cells:
+    """Each distinct word becomes a Python object only once."""
+    coded = column.dictionary_encode(null_encoding="encode")
+    distinct, codes = words([text or "" for text in coded.dictionary.to_pylist()]), np.asarray(coded.indices)
+    return Cells(distinct.values[codes], distinct.gaps[codes])
 
 
 def _numbers(column: Any) -> Array | None:

@@ -47,6 +47,7 @@ _FLAGS = {
     "map": click.option("--map", multiple=True, metavar="FIELD=NAME", help="The source's name for a field."),
     "time_limit": click.option("--time-limit", type=int, help="Episodes of this length were cut short."),
     "discrete": click.option("--discrete/--continuous", default=None, help="The kind of the actions."),
+    "bandit": click.option("--bandit", is_flag=True, help="Each row of a table is a terminated episode."),
     "image_size": click.option("--image-size", metavar="H[xW]", help="Resize frames."),
     "images": click.option("--images", default="raw", metavar="raw|compressed|video", help="How frames are stored."),
     "skip_bad_episodes": click.option("--skip-bad-episodes", is_flag=True, help="Leave out, and record, bad ones."),

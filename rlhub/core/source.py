@@ -176,3 +176,26 @@ class StoredSource(LocalSource):
 
     def provenance(self) -> dict[str, Any]:
         return self._files
+
+
+class TableSource(Source):
+    """An Arrow table in memory. It has no files, and only the reader of tables takes it."""
+
+    def __init__(self, name: str, table: Any, digest: str) -> None:
+        super().__init__(name, is_folder=True)
+        self.table, self.digest = table, digest
+
+    def names(self) -> list[str]:
+        return []
+
+    def has(self, name: str) -> bool:
+        return False
+
+    def path(self, name: str = "") -> Path:
+        raise FormatError(f"{self.name} is in memory, and has no files.")
+
+    def chunks(self, name: str = "") -> Generator[bytes, None, None]:
+        return file_chunks(self.path(name))
+
+    def provenance(self) -> dict[str, Any]:
+        return {"local": self.name, "size": self.table.nbytes}

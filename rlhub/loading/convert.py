@@ -47,6 +47,8 @@ def fill(folder: Path, request: Request, base: Callable[[], StoredSource]) -> Ma
         source = base()
         check_room(folder, request, request.origins[0], is_downloaded=False)
         return _convert(folder, request, source)
+    if request.table:
+        return _convert(folder, request, request.table)
     if not request.origins:
         # A dataset that its converter records has no files to read.
         return _convert(folder, request, LocalSource(request.path or folder))
@@ -103,7 +105,7 @@ def _check_room(folder: Path, request: Request, origin: Origin) -> None:
 
 
 def check_options(converter: Format, request: Request) -> None:
-    shared = [option for option in ("split", "map") if option in request.options]
+    shared = [option for option in ("split", "map", "bandit") if option in request.options]
     if twice := sorted(request.options.get("format_options", {}).keys() & set(shared)):
         raise UsageError(f"{twice[0]}= is also in format_options=. Give it once.")
     for option in (*shared, *request.options.get("format_options", ())):
@@ -123,8 +125,8 @@ def _warn_of_unread_options(converter: Format, request: Request, conversion: Con
 @no_threads_left()
 def _convert(folder: Path, request: Request, source: Source, remote: "RemoteSource | None" = None) -> Manifest:
     spec, stamp = request.spec, request.stamp()
-    if spec:
-        converter, readable = registry.find_format(spec.format), source
+    if spec or request.table:
+        converter, readable = registry.find_format(spec.format if spec else "table"), source
     else:
         with explained(request, source, stamp):
             named, pattern = request.options.get("format"), request.options.get("format_options", {}).get("pattern")
@@ -153,7 +155,7 @@ def _convert(folder: Path, request: Request, source: Source, remote: "RemoteSour
         return {
             "name": request.name,
             **registered,
-            "source": source.provenance() if request.origins or request.path else None,
+            "source": source.provenance() if request.origins or request.path or request.table else None,
             "stamp": stamp,
             "converter": {"name": converter.name, "version": converter.version},
             "options": request.options,

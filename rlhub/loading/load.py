@@ -19,6 +19,7 @@ from rlhub.errors import DataWarning, DiskSpaceError, OfflineError, RlhubError, 
 from rlhub.fetch.addresses import place_in
 from rlhub.loading import registry
 from rlhub.loading.convert import fill
+from rlhub.loading.data_frames import DataFrame
 from rlhub.loading.options import LIMITS, checked_options
 from rlhub.loading.parts import check_store_options, part_of, wider_requests
 from rlhub.loading.request import Request, resolve
@@ -27,7 +28,7 @@ from rlhub.store.manifest import Manifest, digest_of, read_manifest
 
 
 def load_dataset(
-    source: str | os.PathLike[str],
+    source: str | os.PathLike[str] | DataFrame,
     *,
     format: str | None = None,
     split: str | None = None,
@@ -37,6 +38,7 @@ def load_dataset(
     map: Mapping[str, Any] | None = None,
     time_limit: int | None = None,
     discrete: bool | None = None,
+    bandit: bool = False,
     image_size: int | tuple[int, int] | None = None,
     images: str = "raw",
     skip_bad_episodes: bool = False,
@@ -48,7 +50,8 @@ def load_dataset(
     """Open a dataset, fetching and converting it first unless the cache has it.
 
     Args:
-        source: An id, a path, a URL (also `s3://` and `gs://`) or `hf://owner/name`.
+        source: An id, a path, a URL (also `s3://` and `gs://`) or `hf://owner/name`. It may also be a pandas, polars
+            or Arrow table, which is read as its parquet file would be, and cached by its content.
         format: The source's format. By default it is detected from the content.
         split: Which split to take, for formats that have them.
         keys: Keep only these fields, with dots for nesting. Rewards and flags are always kept.
@@ -57,6 +60,7 @@ def load_dataset(
         map: The source's names for rlhub's fields, for formats whose names are free.
         time_limit: Episodes of exactly this length were cut short, whatever their flags say.
         discrete: Whether actions are discrete. By default, one integer a step is.
+        bandit: Each row of a table is one decision, and becomes a terminated episode of one step.
         image_size: Resize frames to this side, or to (height, width).
         images: `compressed` keeps frames compressed on disk, without loss, and decodes them when read.
             `video` keeps the source's video as it is, and compresses any other frames.
@@ -92,6 +96,7 @@ def load_dataset(
         map=map,
         time_limit=time_limit,
         discrete=discrete,
+        bandit=bandit,
         image_size=image_size,
         images=images,
         skip_bad_episodes=skip_bad_episodes,

@@ -22,6 +22,7 @@ def checked_options(
     map: Mapping[str, Any] | None = None,
     time_limit: int | None = None,
     discrete: bool | None = None,
+    bandit: bool = False,
     image_size: int | tuple[int, int] | None = None,
     images: str = "raw",
     skip_bad_episodes: bool = False,
@@ -43,6 +44,7 @@ def checked_options(
         "map": _plain(map, "map"),
         "format_options": _plain(format_options, "format_options"),
         "discrete": None if discrete is None else check_flag("discrete", discrete),
+        "bandit": check_flag("bandit", bandit) or None,
         "skip_bad_episodes": check_flag("skip_bad_episodes", skip_bad_episodes) or None,
         **{name: check_count(name, count) for name, count in counts.items() if count is not None},
     }

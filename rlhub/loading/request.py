@@ -8,7 +8,7 @@ from typing import Any
 from rlhub.core.blame import refusal
 from rlhub.core.home import home
 from rlhub.core.progress import logger
-from rlhub.core.source import LocalSource
+from rlhub.core.source import LocalSource, TableSource
 from rlhub.core.spec import DatasetSpec, Origin
 from rlhub.errors import (
     AccessError,
@@ -21,6 +21,7 @@ from rlhub.errors import (
 )
 from rlhub.fetch.addresses import full_url, hub_address, own_name, shown
 from rlhub.loading import registry
+from rlhub.loading.data_frames import DataFrame, as_source, is_data_frame, with_text_names
 from rlhub.loading.lockfile import Pin, read_lock
 from rlhub.loading.options import LIMITS
 from rlhub.store import cache, staging
@@ -29,13 +30,14 @@ from rlhub.store.manifest import digest_of, is_store
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """A source and its options. Exactly one of `spec`, `url` and `path` is set."""
+    """A source and its options. Exactly one of `spec`, `url`, `path` and `table` is set."""
 
     name: str
     options: dict[str, Any] = field(default_factory=dict)
     spec: DatasetSpec | None = None
     url: str | None = None
     path: Path | None = None
+    table: TableSource | None = None
     pin: Pin | None = None
     mirror_to: Path | None = None
     """A folder that also gets the source's files."""
@@ -53,14 +55,15 @@ class Request:
     def portable_id(self) -> str:
         """What names this source on another machine."""
         if self.spec is None and self.url is None:
-            raise UsageError(f"{self.path} is local, and a lock file holds ids and URLs. Compare ds.digest instead.")
+            local = self.path or self.name
+            raise UsageError(f"{local} is local, and a lock file holds ids and URLs. Compare ds.digest instead.")
         return f"{self.spec.family}:{self.spec.id}" if self.spec else shown(self.url or "")
 
     @property
     def identity(self) -> list[Any]:
         if self.spec:
             return [self.spec.family, self.spec.id, self.spec.revision, dict(self.spec.options)]
-        return [self.url or str(self.path)]
+        return [self.table.digest if self.table else self.url or str(self.path)]
 
     @property
     def source_key(self) -> str:
@@ -92,13 +95,13 @@ class Request:
 
 
 def resolve(
-    source: str | os.PathLike[str],
+    source: str | os.PathLike[str] | DataFrame,
     options: dict[str, Any],
     revision: str | None = None,
     lock: str | os.PathLike[str] | None = None,
 ) -> Request:
     revision = None if revision is None else check_text("revision", revision) or None
-    request = _resolve(source, options, revision)
+    request = (_of_data_frame if is_data_frame(source) else _resolve)(source, options, revision)
     if lock is None:
         return request
     pins = [pin for pin in read_lock(check_path("lock", lock)) if pin.id == request.portable_id]
@@ -126,11 +129,20 @@ def _check_reachable(path: Path) -> None:
         raise AccessError(f"Cannot read {path}: there is no permission to enter {closed}. Ask for it.")
 
 
-def _resolve(source: str | os.PathLike[str], options: dict[str, Any], revision: str | None) -> Request:
+def _of_data_frame(frame: Any, options: dict[str, Any], revision: str | None) -> Request:
+    given = {"revision": revision, "split": options.get("split"), "format": options.get("format", "table") != "table"}
+    for name in filter(given.get, given):
+        raise UsageError(f"{name}= does not apply to a table in memory. Leave it out.")
+    source = as_source(frame)
+    mapped = {"map": with_text_names(options["map"])} if "map" in options else {}
+    return Request(name=source.name, options=options | mapped, table=source)
+
+
+def _resolve(source: Any, options: dict[str, Any], revision: str | None) -> Request:
     """Tell an id from a URL and a path. A listed id wins over a file of that name, unless given as a Path."""
     if not isinstance(source, str | os.PathLike) or source == "":
         raise ArgumentTypeError(
-            f"A dataset is an id, a path or a URL, not {source!r:.200}. For arrays use from_arrays."
+            f"A dataset is an id, a path, a URL or a DataFrame, not {source!r:.200}. For arrays use from_arrays."
         )
     if isinstance(source, str) and source.startswith(("http://", "https://", "hf://", "s3://", "gs://")):
         url = full_url(source, revision)

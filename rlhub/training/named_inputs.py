@@ -71,6 +71,8 @@ def _stacked(dimensions: Sequence[Any], key: Key) -> Any:
 
 def _field(given: Mapping[Key, Any], key: Key, names: Sequence[str], *, is_only_named: bool) -> Any:
     root, missing = key[:1], list(names)
+    if list(names) == [key[-1]] and key in given and np.shape(given[key])[1:][-1:] == (1,):
+        return given[key]  # A table's column that is a field of its own, with the axis that the dataset gives it.
     # Names that two fields share, as positions and velocities do, must stand under their field.
     for group in (key, root) if is_only_named else (key,) if names else ():
         dimensions = [_dimension(given, group, name) for name in names]
