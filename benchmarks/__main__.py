@@ -15,7 +15,7 @@ from pathlib import Path
 import rlhub
 from benchmarks.harness import WORK, describe
 
-SUITES = ("startup", "conversion", "sampling", "scaling", "limits", "values", "updates")
+SUITES = ("startup", "conversion", "compression", "sampling", "scaling", "limits", "values", "updates")
 ON_REQUEST = ("full_size", "gpu")
 PACKAGES = ("torch", "triton", "torchrl", "jax", "d3rlpy", "cpprb", "minari")
 

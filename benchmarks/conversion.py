@@ -17,7 +17,7 @@ from torchrl.data.datasets import GenDGRLExperienceReplay
 
 import rlhub
 from benchmarks import data
-from benchmarks.harness import Result, race, seconds
+from benchmarks.harness import Result, seconds
 from benchmarks.processes import peak_megabytes
 from rlhub.store.cache import size_of
 
@@ -85,16 +85,9 @@ def to_store(mirror: str, out: Path, archive: Path, steps: int) -> Iterator[Resu
 
 
 def run(folder: Path) -> Iterator[Result]:
-    archive = data.bigfish_archive()
+    archive = data.procgen_archive()
     steps = len(rlhub.load_dataset(archive))
     with mirror_with(archive, folder / "served") as mirror:
         yield from to_store(mirror, folder / "cache", archive, steps)
     for part in (steps // 4, steps):
         yield Result(f"peak private memory, converting {part:,} steps", "MB", peak_megabytes(CONVERT, archive, part))
-
-    raw, packed = (rlhub.load_dataset(archive, images=images) for images in ("raw", "compressed"))
-    raw_size, packed_size = (size_of(dataset.path) / 2**20 for dataset in (raw, packed))
-    assert all((raw.episode(n) == packed.episode(n)).all() for n in range(raw.num_episodes))
-    yield Result('images="compressed", size on disk', "MiB", packed_size, {"raw": raw_size}, target="8 times smaller")
-    rivals = {"rlhub": rlhub.ReplayBuffer(packed).sample, "raw": rlhub.ReplayBuffer(raw).sample}
-    yield race('images="compressed", 256 frames with next', rivals)

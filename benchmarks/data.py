@@ -40,11 +40,11 @@ def frames(path: Path, steps: int, *, side: int = 64) -> rlhub.Dataset:
     return rlhub.from_episodes(episodes, path)
 
 
-def bigfish_archive(steps: int = 40_000, *, preset: int = 6) -> Path:
+def procgen_archive(steps: int = 40_000, *, game: str = "bigfish", preset: int = 6) -> Path:
     """Real frames of random play, packed at this level of xz. Recording takes minutes, so it is kept."""
-    archive = WORK / f"bigfish-{steps}.tar.xz"
+    archive = WORK / f"{game}-{steps}.tar.xz"
     if not archive.exists():
         from scripts.record_procgen import record
 
-        record("bigfish", steps, archive, preset=preset)
+        record(game, steps, archive, preset=preset)
     return archive

@@ -39,7 +39,7 @@ print((time.perf_counter() - start) / int(sys.argv[3]))
 
 
 def procgen(folder: Path) -> Iterator[Result]:
-    archive, page = data.bigfish_archive(1_000_000, preset=0), folder / "report.html"
+    archive, page = data.procgen_archive(1_000_000, preset=0), folder / "report.html"
     for name, program in STAGES.items():
         start = time.perf_counter()
         peak = peak_megabytes(program, archive, page)

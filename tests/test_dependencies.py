@@ -20,7 +20,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.data._utils import fetch
 
 import rlhub
-from rlhub.core.numba_kernels import copy_bytes, prefetch
+from rlhub.core.numba_kernels import copy_bytes, load_word, move_bytes, prefetch, trailing_zeros
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -197,15 +197,17 @@ def test_tensordict_names_its_class_in_meta_json_as_a_store_does(tmp_path):
     assert ours["_type"] == theirs["_type"]
 
 
-def test_numba_cgutils_and_llvmlite_emit_a_prefetch_and_a_copy():
+def test_numba_cgutils_and_llvmlite_emit_the_kernels_instructions():
     @numba.njit
     def copy(to, source):
         prefetch(source.ctypes.data)
         copy_bytes(to.ctypes.data, source.ctypes.data, 3)
+        move_bytes(to.ctypes.data + 2, to.ctypes.data, 3)
+        return trailing_zeros(load_word(to.ctypes.data + 1))
 
-    to = np.zeros(4, np.uint8)
-    copy(to, np.array([1, 2, 3, 4], np.uint8))
-    assert to.tolist() == [1, 2, 3, 0]
+    to = np.zeros(9, np.uint8)
+    assert copy(to, np.array([1, 2, 3, 4], np.uint8)) == 1
+    assert to[:6].tolist() == [1, 2, 1, 2, 3, 0]
 
 
 def test_huggingface_hub_build_hf_headers_sends_the_users_token(monkeypatch):

@@ -16,4 +16,4 @@ def _decode(path: Path) -> None:
             np.load(io.BytesIO(archive.extractfile(member).read()), allow_pickle=True)  # It was recorded here.
 
 
-CASES = [Case("gendgrl", lambda _folder: data.bigfish_archive(), _decode)]
+CASES = [Case("gendgrl", lambda _folder: data.procgen_archive(), _decode)]

@@ -16,7 +16,9 @@ from rlhub.dataset.gather import Steps, row_bytes, scan
 from rlhub.dataset.view import RETURN, View
 from rlhub.errors import UsageError, check_flag
 from rlhub.store.build import build_store
+from rlhub.store.image_encoding import COMPRESSED_V1
 from rlhub.store.manifest import Manifest, Provenance
+from rlhub.store.packing import PIXEL_LZ
 from rlhub.store.reader import BlobLeaf, Leaf, VideoLeaf
 from rlhub.store.staging import new_store
 
@@ -26,8 +28,9 @@ _BLOCK_BYTES = 16 << 20
 def write_view(folder: Path, view: View, provenance: Provenance) -> Manifest:
     """Write a view's episodes, with all that is known about them, into an empty folder."""
     leaves = [leaf for column in view.columns.values() for leaf in column.leaves]
-    is_compressed = any(isinstance(leaf, BlobLeaf) and not leaf.dtype.hasobject for leaf in leaves)
-    conversion = Conversion({"images": "compressed"} if is_compressed and view.frame_keys else {})
+    encodings = {leaf.encoding for leaf in leaves if isinstance(leaf, BlobLeaf) and not leaf.dtype.hasobject}
+    images = "compressed" if PIXEL_LZ in encodings else COMPRESSED_V1  # A copy keeps its original's digest.
+    conversion = Conversion({"images": images} if encodings and view.frame_keys else {})
     conversion.inherit(view.about)
     return build_store(
         folder,

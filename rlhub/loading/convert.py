@@ -133,7 +133,7 @@ def _convert(folder: Path, request: Request, source: Source, remote: "RemoteSour
             converter, readable = format_of(source, named, has_map="map" in request.options, pattern=pattern)
     check_options(converter, request)
     options = {**(spec.options if spec else {}), **request.options.get("format_options", {}), **request.options}
-    conversion = Conversion(options, spec)
+    conversion = Conversion(options | (request.pin.storage_options() if request.pin else {}), spec)
     conversion.scratch = folder
     base = source if isinstance(source, StoredSource) else None
     for note in base.notes if base else ():

@@ -64,6 +64,7 @@ def load_dataset(
         image_size: Resize frames to this side, or to (height, width).
         images: `compressed` keeps frames compressed on disk, without loss, and decodes them when read.
             `video` keeps the source's video as it is, and compresses any other frames.
+            `compressed-v1` is slower to sample, and gives the store and the digest that rlhub 0.1 does.
         skip_bad_episodes: Leave out inconsistent episodes, and record them, instead of failing.
         format_options: Settings of one format, such as a table's decimal mark. See docs/formats.md.
         revision: A Hub branch, tag or commit, or an earlier revision of a registry entry.

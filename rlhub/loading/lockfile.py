@@ -10,6 +10,7 @@ from rlhub.core.blame import refusal
 from rlhub.core.spec import Origin
 from rlhub.errors import LockError
 from rlhub.fetch.addresses import shown
+from rlhub.store.image_encoding import COMPRESSED_V1
 from rlhub.store.manifest import ConverterEntry, Manifest, digest_of, write_json
 from rlhub.store.staging import new_file
 
@@ -30,6 +31,8 @@ class Pin:
     episodes: int
     digest: str
     """The digest of the stored values. It alone decides; the rest finds the same source, and explains a refusal."""
+    store_version: int
+    """The format version of the locked store, since the digest covers how frames are compressed."""
 
     @staticmethod
     def of(id: str, manifest: Manifest) -> "Pin":
@@ -46,6 +49,7 @@ class Pin:
             steps=manifest["steps"],
             episodes=manifest["episodes"],
             digest=manifest["digest"],
+            store_version=manifest["format_version"],
         )
 
     @property
@@ -56,6 +60,12 @@ class Pin:
         """The origins, with the one that was locked first, and at its commit."""
         pinned = [replace(o, commit=self.commit) if shown(o.url) == self.url else o for o in origins]
         return tuple(sorted(pinned, key=lambda origin: shown(origin.url) != self.url))
+
+    def storage_options(self) -> dict[str, Any]:
+        """What a conversion needs, beside the locked options, to store frames as they were stored."""
+        return (
+            {"images": COMPRESSED_V1} if self.store_version == 1 and self.options.get("images") == "compressed" else {}
+        )
 
     def check(self, manifest: Manifest) -> None:
         if manifest["digest"] == self.digest:
@@ -81,7 +91,8 @@ def _named(converter: ConverterEntry) -> str:
 
 
 def _pin(entry: dict[str, Any]) -> Pin:
-    kinds = {"id": str, "options": dict, "files": list, "converter": dict, "digest": str}
+    entry = {"store_version": 1} | entry
+    kinds = {"id": str, "options": dict, "files": list, "converter": dict, "digest": str, "store_version": int}
     for name, kind in (kinds | dict.fromkeys(("revision", "url", "commit"), str | None)).items():
         if not isinstance(entry[name], kind):
             raise ValueError(f"{name} is {entry[name]!r:.40}")

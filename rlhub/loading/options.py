@@ -7,9 +7,10 @@ from typing import Any
 from rlhub.core.trees import KeyLike, dotted, key_list
 from rlhub.errors import ArgumentTypeError, UsageError, check_count, check_flag, check_text, unknown_choice
 from rlhub.loading import registry
+from rlhub.store.image_encoding import COMPRESSED_V1
 
 LIMITS = ("max_steps", "max_episodes")
-IMAGES = ("raw", "compressed", "video")
+IMAGES = ("raw", "compressed", "video", COMPRESSED_V1)
 
 
 def checked_options(

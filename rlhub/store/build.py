@@ -13,7 +13,7 @@ from rlhub.core.format import Conversion, bad_episodes_of
 from rlhub.core.late_flags import seem_late
 from rlhub.core.progress import progress_bar
 from rlhub.core.spaces import leaf_spaces
-from rlhub.core.trees import Leaves, cast_exactly, dotted
+from rlhub.core.trees import Key, Leaves, cast_exactly, dotted
 from rlhub.core.wording import counted
 from rlhub.errors import FormatError
 from rlhub.store.auto_resets import AutoResets
@@ -46,6 +46,7 @@ def build_store(
     """
     whole, endings, bad_episodes = True, _Endings(), bad_episodes_of(conversion)
     auto_resets = AutoResets(conversion, autoreset_option)
+    packings: dict[Key, str] = {}
     with (
         closing(StoreWriter(folder, conversion)) as writer,
         progress_bar(f"Converting {label}", conversion.options.get("max_steps", expected_steps), "step") as bar,
@@ -60,6 +61,7 @@ def build_store(
                         continue
                     block = _within_limits(block, writer, conversion.options)
                     block = _adjusted(block, conversion, is_first=not writer.episodes, keeps_video=keeps_video)
+                    block = with_frames_prepared(block, conversion, packings)
                     if before_writing:
                         before_writing(writer, block)
                     writer.append(block)
@@ -138,7 +140,7 @@ def _adjusted(block: Block, conversion: Conversion, *, is_first: bool, keeps_vid
     steps = block.steps | _discrete_actions(block.steps, conversion)
     if "time_limit" in conversion.options:
         steps |= _time_limit_flags(block, conversion)
-    return with_frames_prepared(replace(block, steps=steps), conversion)
+    return replace(block, steps=steps)
 
 
 def _selected(block: Block, conversion: Conversion) -> Block:

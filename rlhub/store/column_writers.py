@@ -11,6 +11,7 @@ from rlhub.core.video.packets import VideoFrame, is_video
 from rlhub.store.file_writer import HashedFile, Output
 from rlhub.store.image_encoding import Packed
 from rlhub.store.manifest import ArrayLayout, FileEntry, LeafEntry
+from rlhub.store.packing import PACKINGS
 
 
 def encoding_of(values: Array) -> str:
@@ -128,7 +129,7 @@ class Column:
         else:
             entries = list(values.flat)
             numbers = ends.rows + np.arange(len(entries))
-            if self.encoding == "xor-zstd":  # A row's own entry has the row's number; it holds its key frame's.
+            if self.encoding in PACKINGS:  # A row's own entry has the row's number; it holds its key frame's.
                 numbers -= [entry.rows_after_key for entry in values]
         ends.append(data.size + np.cumsum([len(entry) for entry in entries], dtype=np.int64))
         data.append(np.frombuffer(b"".join(entries), np.uint8))

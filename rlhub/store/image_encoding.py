@@ -1,6 +1,6 @@
 """How frames are stored: resized for `image_size=`, and compressed for `images="compressed"`.
 
-The encoding `image` keeps the source's JPEG or PNG file, and `xor-zstd` packs raw frames without loss.
+The encoding `image` keeps the source's JPEG or PNG file, and `packing` has the two for raw frames.
 """
 
 from dataclasses import replace
@@ -12,8 +12,11 @@ from rlhub.core.format import Conversion
 from rlhub.core.images import EncodedImage, decode_images, is_image, resized
 from rlhub.core.trees import Array, Key, dotted, starts_of
 from rlhub.errors import FormatError
-from rlhub.store import xor_zstd
+from rlhub.store import packing
 from rlhub.store.manifest import ArrayLayout
+
+COMPRESSED_V1 = "compressed-v1"
+"""The setting of `images` that gives the stores of format version 1, and so their digests."""
 
 
 class Packed(bytes):
@@ -39,11 +42,14 @@ def _pack_files(files: Array, decoded: Array) -> Array:
     return np.fromiter((_packed(data, "image", layout) for data in files), object, len(files))
 
 
-def _pack_frames(frames: Array, steps: Array) -> Array:
-    """Compress raw frames as `xor-zstd`. `steps` is each frame's step number in its episode."""
-    layout, behind = _layout(frames), (steps % xor_zstd.KEY_FRAME_EVERY).tolist()
-    entries = zip(xor_zstd.pack_frames(frames, behind), behind, strict=True)
-    return np.fromiter((_packed(data, "xor-zstd", layout, rows) for data, rows in entries), object, len(frames))
+def _pack_frames(frames: Array, lengths: Array, encoding: str) -> Array:
+    """Compress the raw frames of episodes that have this many rows each."""
+    behind = (np.arange(len(frames)) - np.repeat(starts_of(lengths), lengths)) % packing.KEY_FRAME_EVERY
+    layout, entries = (
+        _layout(frames),
+        zip(packing.pack_frames(encoding, frames, behind == 0), behind.tolist(), strict=True),
+    )
+    return np.fromiter((_packed(data, encoding, layout, rows) for data, rows in entries), object, len(frames))
 
 
 def is_encoded(values: Array) -> bool:
@@ -57,13 +63,16 @@ def _decoded(files: Array, key: Key) -> Array:
         raise type(error)(f"{dotted(key)}: {error}") from error
 
 
-def with_frames_prepared(block: Block, conversion: Conversion) -> Block:
-    """The block with its frames decoded, resized or compressed, as the options ask."""
+def with_frames_prepared(block: Block, conversion: Conversion, packings: dict[Key, str]) -> Block:
+    """The block with its frames decoded, resized or compressed, as the options ask.
+
+    `packings` keeps the encoding that each field's first episode chose, from one block to the next.
+    """
     prepared = {}
     changes_frames = "image_size" in conversion.options or "images" in conversion.options
     for key, values in block.observations.items():
         if is_encoded(values) or (changes_frames and is_image(values.dtype, values.shape[1:])):
-            prepared[key] = _prepared(block.observation_rows(key), key, block.lengths + 1, conversion)
+            prepared[key] = _prepared(block.observation_rows(key), key, block.lengths + 1, conversion, packings)
     if not prepared and not any(map(is_encoded, block.steps.values())):
         return block
     observations, finals = apart_from_finals(prepared, block.lengths)
@@ -76,7 +85,7 @@ def note_resizing(key: Key, conversion: Conversion) -> None:
     conversion.note(f"{dotted(key)} was resized to {height} x {width} by bilinear resampling.")
 
 
-def _prepared(values: Array, key: Key, lengths: Array, conversion: Conversion) -> Array:
+def _prepared(values: Array, key: Key, lengths: Array, conversion: Conversion, packings: dict[Key, str]) -> Array:
     """A field's rows as the store has them, final observations included."""
     files = values if is_encoded(values) else None
     # Files that are kept are decoded too, so that a broken one is found now and not while sampling.
@@ -93,4 +102,7 @@ def _prepared(values: Array, key: Key, lengths: Array, conversion: Conversion) -
         conversion.warn(f'{dotted(key)} is no AV1, H.264 or HEVC video, so images="video" keeps it {kept}.')
     if files is not None:
         return _pack_files(files, frames)
-    return _pack_frames(frames, np.arange(len(frames)) - np.repeat(starts_of(lengths), lengths))
+    if key not in packings:
+        is_v1 = conversion.options["images"] == COMPRESSED_V1
+        packings[key] = packing.XOR_ZSTD if is_v1 else packing.encoding_for(frames[: lengths[0]])
+    return _pack_frames(frames, lengths, packings[key])

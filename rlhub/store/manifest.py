@@ -17,11 +17,12 @@ from rlhub.core.source import check_name
 from rlhub.core.spaces import Space
 from rlhub.core.spec import Description
 from rlhub.errors import FormatError, LimitError, StoreError
+from rlhub.store.packing import PACKINGS
 from rlhub.store.tables import row_counts
 
 MANIFEST = "rlhub.json"
 JOURNAL = "recording.journal"
-ENCODINGS = {"raw": 1, "text": 1, "bytes": 1, "image": 1, "xor-zstd": 1, "video": 2}
+ENCODINGS = {"raw": 1, "text": 1, "bytes": 1, "image": 1, "xor-zstd": 1, "video": 2, "pixel-lz": 2}
 """The format version that brought each. A store has the highest among its leaves, so older releases open the rest."""
 FORMAT_VERSION = max(ENCODINGS.values())
 
@@ -186,6 +187,10 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
+def _is_frame(layout: ArrayLayout) -> bool:
+    return layout["dtype"] == "uint8" and len(layout["shape"]) in (2, 3) and min(layout["shape"]) >= 0
+
+
 def _check(manifest: Manifest, folder: Path) -> None:
     rows = row_counts(manifest["steps"], manifest["episodes"])
     values = dict(manifest)
@@ -210,6 +215,8 @@ def _check(manifest: Manifest, folder: Path) -> None:
         if "decoded" in leaf:
             frame_bytes = math.prod(leaf["decoded"]["shape"]) * np.dtype(leaf["decoded"]["dtype"]).itemsize
             check_expansion(f"A frame of {leaf['file']}", frame_bytes, 0)
+        if leaf["encoding"] in PACKINGS and not (len(shape) == 1 and dtype == np.int64 and _is_frame(leaf["decoded"])):
+            raise ValueError(f"{leaf['file']} does not hold frames")
         if dtype.kind not in "biufc" or not fits or min(shape) < 0:
             raise ValueError(f"the shape of {leaf['file']} does not fit its size")
     if content_digest(manifest) != manifest["digest"]:

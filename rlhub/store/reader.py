@@ -21,8 +21,8 @@ from rlhub.core.video.packets import Track
 from rlhub.core.wording import listed
 from rlhub.errors import StoreError
 from rlhub.store.manifest import MANIFEST, FileEntry, LeafEntry, checksum, how_to_mend, read_manifest
+from rlhub.store.packing import PACKINGS, CorruptFrameError, Entries, unpack_frames
 from rlhub.store.video_encoding import stored_track
-from rlhub.store.xor_zstd import unpack_frames
 
 WIDE_ROW_BYTES = 2048
 
@@ -77,18 +77,20 @@ class BlobLeaf(StoredLeaf):
     def row_shape(self) -> tuple[int, ...]:
         return tuple(self._decoded["shape"])
 
+    def _part(self, name: str) -> Array:
+        return self.store.leaf(("blobs", *self.key, name)).array
+
+    def damaged(self, problem: str) -> StoreError:
+        return _damaged(self.store.path, f"in {dotted(self.key[1:])}, {problem}")
+
     def take(self, rows: Array) -> Array:
-        data, ends = (self.store.leaf(("blobs", *self.key, part)).array.data for part in ("bytes", "ends"))
+        data, ends = self._part("bytes").data, self._part("ends").data
 
         def entry(number: int) -> memoryview:
             return data[ends[number - 1] if number else 0 : ends[number]]
 
         if not rows.size:
             return np.empty(rows.shape + self.row_shape, self.dtype)
-        if self.encoding == "xor-zstd":
-            frames = np.empty((rows.size, *self.row_shape), self.dtype)
-            unpack_frames(entry, rows.reshape(-1), self.array.take(rows.reshape(-1)), frames)
-            return frames.reshape(rows.shape + self.row_shape)
         distinct, positions = np.unique(super().take(rows), return_inverse=True)
         entries = [bytes(entry(number)) for number in distinct.tolist()]
         if self.encoding == "image":
@@ -99,6 +101,22 @@ class BlobLeaf(StoredLeaf):
         return values[positions.reshape(-1)].reshape(rows.shape + self.row_shape)
 
 
+class PackedLeaf(BlobLeaf):
+    """Frames that are each decoded from two entries: the row's own, and the key frame's that `array` names."""
+
+    def entries(self, numbers: Array) -> Entries:
+        ends = self._part("ends")
+        return Entries(self._part("bytes"), np.where(numbers > 0, ends.take(numbers - 1), 0), ends.take(numbers))
+
+    def take(self, rows: Array) -> Array:
+        flat = rows.reshape(-1)
+        try:
+            frames = unpack_frames(self.encoding, flat, self.array.take(flat), self.row_shape, self.entries)
+        except CorruptFrameError as error:
+            raise self.damaged(f"the compressed frame of row {error} is corrupt") from None
+        return frames.reshape(rows.shape + self.row_shape)
+
+
 class VideoLeaf(BlobLeaf):
     """Frames that are decoded from a video's packets. It is their `ByteSource` too."""
 
@@ -106,9 +124,6 @@ class VideoLeaf(BlobLeaf):
         super().__init__(store, key, array, described)
         self._described = described
         self._track: Track | None = None
-
-    def _part(self, name: str) -> Array:
-        return self.store.leaf(("blobs", *self.key, name)).array
 
     @property
     def track(self) -> Track:
@@ -125,9 +140,6 @@ class VideoLeaf(BlobLeaf):
     def read(self, starts: Array, ends: Array) -> list[memoryview]:
         data = self._part("bytes").data
         return [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
-
-    def damaged(self, problem: str) -> StoreError:
-        return _damaged(self.store.path, f"in {dotted(self.key[1:])}, {problem}")
 
 
 class Store:
@@ -155,6 +167,8 @@ class Store:
             mapped, array = None, np.empty(shape, dtype)
         if entry["encoding"] == "raw":
             return StoredLeaf(self, key, array, mapped)
+        if entry["encoding"] in PACKINGS:
+            return PackedLeaf(self, key, array, entry)
         return (VideoLeaf if entry["encoding"] == "video" else BlobLeaf)(self, key, array, entry)
 
     def _check_episodes(self) -> None:
