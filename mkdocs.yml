@@ -67,6 +67,7 @@ nav:
   - Data:
       - Catalogue: catalogue.md
       - Downloads: downloads.md
+      - Video: video.md
       - Your own data: own-data.md
       - Checking and looking: checking.md
       - Sampling, views and values: sampling.md

@@ -11,15 +11,15 @@ from .tables import read_table
 
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _MINARI_ID_OR_FILE = re.compile(r".*(-v\d+|\.[A-Za-z]\w*)")
-# Steps, episodes and the side of the one camera's frames.
+# Steps, episodes, the side of the one camera's frames, and the size of the repository.
 _REPORTED = {
-    "lerobot/pusht": (25_650, 206, 96),
-    "lerobot/umi_cup_in_the_wild": (699_432, 1447, 224),
+    "lerobot/pusht": (25_650, 206, 96, 7_500_000),
+    "lerobot/umi_cup_in_the_wild": (699_432, 1447, 224, 3_150_000_000),
 }
 
 
 def _spec(name: str, licence: str = "") -> DatasetSpec:
-    steps, episodes, side = _REPORTED.get(name, (0, 0, 0))
+    steps, episodes, side, size = _REPORTED.get(name, (0, 0, 0, 0))
     return DatasetSpec(
         id=name,
         family="lerobot",
@@ -37,6 +37,7 @@ def _spec(name: str, licence: str = "") -> DatasetSpec:
         steps=steps or None,
         episodes=episodes or None,
         disk_bytes=(steps + episodes) * side * side * 3 or None,
+        disk_bytes_by_images={"video": size} if size else {},
     )
 
 

@@ -68,6 +68,8 @@ def _specs() -> Iterator[DatasetSpec]:
             action_space=spaces.box((int(width),), dtype) if width.isdigit() else None,
             episodes=counts.get("train"),
             disk_bytes=_disk_bytes(row, size),
+            # Both keep the source's image files, which are nearly all of it.
+            disk_bytes_by_images=dict.fromkeys(("compressed", "video"), size) if size and row["cameras"] else {},
         )
 
 

@@ -7,6 +7,7 @@ from rlhub.core.hdf5 import hdf5_arrays, hdf5_has, open_hdf5
 from rlhub.core.pickles import load_pickle
 from rlhub.core.source import Source
 from rlhub.core.spec import DatasetSpec, Environment, Family, Origin
+from rlhub.core.video.files import read_video
 
 __all__ = [
     "Conversion",
@@ -23,4 +24,5 @@ __all__ = [
     "hdf5_has",
     "load_pickle",
     "open_hdf5",
+    "read_video",
 ]

@@ -1,6 +1,7 @@
 """Write tests/released/<version>: what users can store with this release, and the values that it holds.
 
-Run it once for each new format version. A folder that exists is never written again: later releases must open it.
+Run it once for each new format version, whose folder gets what that version brought. A folder that exists is
+never written again: later releases must open it.
 """
 
 import json
@@ -19,7 +20,8 @@ from rlhub.store.manifest import FORMAT_VERSION
 TESTS = Path(__file__).parents[1] / "tests"
 sys.path.append(str(TESTS))
 
-from support.released import LOCKED, OBSERVATIONS, RUN_SETTINGS, episodes, image_source, mirror_file  # noqa: E402
+from support.lerobot import make_lerobot  # noqa: E402
+from support.released import FLAT_FRAMES, LOCKED, OBSERVATIONS, RUN_SETTINGS, episodes, image_source, mirror_file  # noqa: E402
 
 
 def write(folder: Path, scratch: Path) -> None:
@@ -40,9 +42,15 @@ def write(folder: Path, scratch: Path) -> None:
     write_lock(folder / "rlhub.lock", [Pin.of(LOCKED, rlhub.load_dataset(LOCKED).manifest)])
 
 
+def write_second(folder: Path, scratch: Path) -> None:
+    source = make_lerobot(scratch / "robot", (5, 3), cameras={"top": 2})
+    rlhub.load_dataset(source, images="video", keys=["observation.images.top"]).save(folder / "video")
+    rlhub.load_dataset(image_source(scratch, FLAT_FRAMES), images="compressed").save(folder / "compressed")
+
+
 if __name__ == "__main__":
     (target := TESTS / "released" / str(FORMAT_VERSION)).mkdir(parents=True)
     with tempfile.TemporaryDirectory() as temporary:
         os.environ.update(RLHUB_HOME=f"{temporary}/cache", RLHUB_MIRROR=f"{temporary}/mirror")
         os.chdir(target)  # So that no path of this machine ends up in the files.
-        write(Path(), Path(temporary))
+        {1: write, 2: write_second}[FORMAT_VERSION](Path(), Path(temporary))

@@ -90,7 +90,7 @@ def test_the_code_on_a_page_runs(page, request, cli, mirror, cache, built_in, tm
     if is_tutorial(page):
         request.getfixturevalue("unpinned")
         serve_what_is_named(page.read_text("utf-8"), mirror, tmp_path)
-    if page.parent.name == "formats":
+    if page.parent.name == "formats" or page.name == "video.md":
         Path("log.csv").write_text("angle,speed,torque,reward,done\n0.1,0,1.5,-1,0\n0.2,1,0.5,-1,1\n")
         monkeypatch.setattr(rlhub, "load_dataset", only_check)
     # These libraries could reach their makers from native code, where the guard on sockets does not see it.

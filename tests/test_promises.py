@@ -14,11 +14,13 @@ import rlhub
 import rlhub.plugin
 from rlhub import algorithms
 from rlhub.cli import main
+from rlhub.store.manifest import FORMAT_VERSION
 from rlhub.training.config import Schedule, names_of
 from rlhub.training.registry import built_in
 
-from support.released import FRAMES, LOCKED, OBSERVATIONS, RUN_SETTINGS, episodes, mirror_file
+from support.released import FLAT_FRAMES, FRAMES, LOCKED, OBSERVATIONS, RUN_SETTINGS, episodes, mirror_file
 from support.stored import assert_same_data, assert_steps
+from support.video import frame_numbers
 
 RELEASED = Path(__file__).parent / "released"
 SURFACE = RELEASED / "public.txt"
@@ -44,6 +46,16 @@ def test_stores_and_exports_open_whole(released, tmp_path, cli):
     assert_steps(rlhub.load_dataset(released / "store"), next_reward=[0.5, 2, 0.5, 2], next_valid=[1, 1, 1, 0])
     assert_steps(rlhub.load_dataset(released / "compressed"), observation=FRAMES)
     cli("verify", released / "store")
+
+
+def test_the_encodings_of_version_2_open_whole(cli):
+    assert {path.name for path in RELEASED.glob("[0-9]*")} == set(map(str, range(1, FORMAT_VERSION + 1)))
+    dataset = rlhub.load_dataset(RELEASED / "2" / "video")
+    assert frame_numbers(dataset[:]["observation", "images", "top"]) == [0, 1, 2, 3, 4, 100, 101, 102]
+    cli("verify", RELEASED / "2" / "video")
+    packed = rlhub.load_dataset(RELEASED / "2" / "compressed")
+    assert "pixel-lz" in {leaf["encoding"] for leaf in packed.manifest["leaves"]}
+    assert_steps(packed, observation=FLAT_FRAMES)
 
 
 def test_a_killed_recording_opens_and_its_run_acts_and_resumes(released):

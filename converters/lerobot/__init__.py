@@ -81,7 +81,7 @@ class _Reader:
         conversion.check_keys(self._fields)
         self._keys = {name: key for name, key in keys.items() if conversion.wants(key)}
         self._tasks = meta.tasks() if has_tasks and conversion.wants(TASK) else None
-        self.cameras = {name: Camera(name, meta, conversion) for name in meta.videos if name in self._keys}
+        self.cameras = {name: Camera(name, keys[name], meta, conversion) for name in meta.videos if name in self._keys}
         self._rows = RowFiles(meta, self._is_read, conversion)
         self._images = Images(meta, conversion)
         self._is_described = False

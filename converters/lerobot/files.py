@@ -9,7 +9,7 @@ import numpy as np
 from rlhub.core.format import Conversion
 from rlhub.core.guesses import GAPS, setting, with_option
 from rlhub.core.images import encoded_images
-from rlhub.core.trees import Array
+from rlhub.core.trees import Array, Key
 from rlhub.core.video.files import Video
 from rlhub.core.wording import counted
 from rlhub.errors import FormatError
@@ -135,8 +135,8 @@ class Images:
 class Camera:
     """One `video` feature. It keeps the index of the file that it read last."""
 
-    def __init__(self, name: str, meta: Meta, conversion: Conversion) -> None:
-        self._name, self._meta, self._conversion = name, meta, conversion
+    def __init__(self, name: str, key: Key, meta: Meta, conversion: Conversion) -> None:
+        self._name, self._key, self._meta, self._conversion = name, key, meta, conversion
         self._video: Video | None = None
 
     def frames(self, clip: Clip, timestamps: Array) -> Array:
@@ -147,13 +147,19 @@ class Camera:
                 name = clip.file.removeprefix(self._meta.root)
                 self._video = Video(source.path(clip.file), source.label(clip.file), name)
             positions = self._positions(self._video, clip, timestamps)
-            keeps_packets = self._conversion.options.get("images") == "video"
-            frames = self._video.field(positions) if keeps_packets else self._video.frames(positions)
+            frames = self._field(self._video, positions)
         except FormatError as error:
             raise type(error)(f"{self._name}: {error}") from error
         if self._video.dtype == np.uint16:
             self._note_depth()
         return frames
+
+    def _field(self, video: Video, positions: Array) -> Array:
+        if self._conversion.options.get("images") == "video":
+            return video.field(positions)
+        if video.track:
+            self._conversion.source_frames.add_packets(self._key, video.packet_sizes(positions))
+        return video.frames(positions)  # Here and not in the writer, so that the two work side by side.
 
     def _positions(self, video: Video, clip: Clip, timestamps: Array) -> Array:
         fps, rows = self._meta.fps, np.arange(len(timestamps))

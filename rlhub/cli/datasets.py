@@ -12,7 +12,9 @@ from rlhub.cli.output import echo, json_option, print_facts, print_json, print_t
 from rlhub.core.progress import logger
 from rlhub.core.spec import DatasetSpec
 from rlhub.core.wording import format_bytes, one_line
+from rlhub.dataset.dataset import view_behind
 from rlhub.dataset.environments import id_can_be_scored
+from rlhub.dataset.sizes import sizes_by_images
 from rlhub.dataset.summary import size_line
 from rlhub.errors import StoreError, UnknownDatasetError
 from rlhub.loading import registry
@@ -79,7 +81,8 @@ def info(dataset: str, request_for: Resolver, as_json: bool) -> None:
     request = request_for(dataset)
     facts: dict[str, Any] = spec_facts(request.spec) if request.spec else {"id": request.name}
     if request.spec is None or _store_of(request):
-        facts |= store_facts(load(request))
+        stored = load(request)
+        facts |= store_facts(stored) | {"disk_bytes_by_images": sizes_by_images(view_behind(stored))}
     elif (part := cached_part(request)) is not None:
         facts |= store_facts(part)
     else:

@@ -22,6 +22,7 @@ def spec_facts(spec: DatasetSpec) -> dict[str, Any]:
         "urls": spec.urls,
         "download_bytes": next(filter(None, sizes), None),
         **{name: getattr(spec, name) for name in ("disk_bytes", "steps", "episodes")},
+        "disk_bytes_by_images": spec.disk_bytes_by_images and {"raw": spec.disk_bytes, **spec.disk_bytes_by_images},
         "path": None,
     }
 
@@ -89,6 +90,10 @@ def readable(facts: dict[str, Any]) -> dict[str, Any]:
         "episodes": facts["episodes"] and f"{facts['episodes']:,}",
         "download": _size(facts["download_bytes"], is_exact=True) if facts.get("urls") else None,
         "on disk": _size(facts["disk_bytes"], is_exact=is_built),
+        "by --images": ", ".join(
+            f"{choice} {_size(size, is_exact=is_built and size == facts['disk_bytes'])}"
+            for choice, size in facts.get("disk_bytes_by_images", {}).items()
+        ),
     }
     if not is_built:
         return lines | {"path": "not in the cache"}

@@ -11,6 +11,7 @@ from rlhub.core.bad_episodes import BadEpisodes
 from rlhub.core.episode import OBSERVATION, REWARD, TERMINATED, TRUNCATED, Block, Episode
 from rlhub.core.field_types import FUNCTION, NUMBER, TEXT, TEXTS, check_fields
 from rlhub.core.source import Source
+from rlhub.core.source_frames import SourceFrames
 from rlhub.core.spec import DatasetSpec, Description
 from rlhub.core.threads import cores, ordered_map
 from rlhub.core.trees import Key, dotted, keys_by_name, names_of
@@ -63,6 +64,8 @@ class Conversion:
         """How many episodes, for a source that does not count its steps."""
         self.parts: tuple[int, int] | None = None
         """Of the items first given to `parallel`, the number of the one being converted, and how many there are."""
+        self.source_frames = SourceFrames()
+        """What frames take in the source's own encoding. It tells the user what each choice of `images` costs."""
 
     def note(self, text: str) -> None:
         """Record a guess or a repair in the manifest."""

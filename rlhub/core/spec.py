@@ -184,6 +184,8 @@ class DatasetSpec(Description):
     episodes: int | None = None
     disk_bytes: int | None = None
     """About how large the store is."""
+    disk_bytes_by_images: Mapping[str, int] = field(default_factory=dict)
+    """The same for `compressed` and for `video`, where that is known."""
     has_final_observations: bool = True
     episode_facts: tuple[str, ...] = ()
     """The names of the integers in the episode metadata. Synthetic data in this entry's schema has them too."""
@@ -197,6 +199,7 @@ class DatasetSpec(Description):
     def __post_init__(self) -> None:
         check_fields(self, id=TEXT, family=TEXT, format=TEXT, origins=_ORIGINS, options=DICT, aliases=TEXTS)
         check_fields(self, steps=NUMBER, episodes=NUMBER, disk_bytes=NUMBER, episode_facts=TEXTS)
+        check_fields(self, disk_bytes_by_images=DICT)
         check_fields(
             self, environment=_ENVIRONMENT, reference_scores=_SCORES, observation_space=_SPACE, action_space=_SPACE
         )

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from rlhub.core.trees import Array, Key
-from rlhub.store.reader import Leaf
+from rlhub.core.video.decoding import Wanted, decode
+from rlhub.store.reader import Leaf, VideoLeaf
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,8 @@ class Column:
         self.dtype: np.dtype[Any] = np.result_type(*{leaf.dtype for leaf in leaves})
         self.row_shape = leaves[0].row_shape
         self.row_bytes = math.prod(self.row_shape) * self.dtype.itemsize
+        self.decodes_video = type(self) is Column and any(isinstance(leaf, VideoLeaf) for leaf in leaves)
+        """If so, rows are best asked for all at once. A subclass has its own way to read them."""
 
     def take(self, rows: Array, episodes: Array) -> Array:
         """These rows, each from the leaf of its episode. `episodes` broadcasts against `rows`."""
@@ -55,9 +58,16 @@ class Column:
             return self.leaves[0].take(rows)
         parts = np.broadcast_to(self.layout.parts.take(episodes), rows.shape)
         values = np.empty(rows.shape + self.row_shape, self.dtype)
+        videos = []
         for part, leaf in enumerate(self.leaves):
             here = parts == part
-            values[here] = leaf.take(rows[here])
+            if not isinstance(leaf, VideoLeaf) or here.all():
+                values[here] = leaf.take(rows[here])
+            elif here.any():  # Each part may have too few frames to keep the cores busy.
+                places = map(values.reshape(-1, *self.row_shape).__getitem__, np.flatnonzero(here))
+                videos.append(Wanted(leaf.track, leaf.packets(rows[here]), places))
+        if videos:
+            decode(videos)
         return values
 
     def per_episode(self, episodes: Array) -> Array:

@@ -218,8 +218,7 @@ class Dataset:
         return self._view.digest
 
     def _read(self, index: Array, keys: Iterable[Key]) -> TensorDict:
-        steps = Steps.at(self._view, index.reshape(-1))
-        flat = {key: steps.read(key) for key in keys}
+        flat = Steps.at(self._view, index.reshape(-1)).read_all(keys)
         return _tensordict({key: v.reshape(index.shape + v.shape[1:]) for key, v in flat.items()}, index.shape)
 
     def __getitem__(self, index: Any) -> TensorDict:

@@ -4,13 +4,13 @@ It also runs on tensors, over a view on a device. So it calls only `view.xp` and
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from rlhub.core.episode import ACTION, FINAL_INFO, INFO, NEXT, OBSERVATION, REWARD, TERMINATED, TRUNCATED
 from rlhub.core.trees import Array, Key
-from rlhub.dataset.columns import Layout
+from rlhub.dataset.columns import Column, Layout
 from rlhub.dataset.view import View
 
 T = TypeVar("T")
@@ -84,14 +84,18 @@ class Steps:
         done: Array = self.terminated | self.truncated
         return done
 
+    def _rows_in(self, layout: Layout) -> Array:
+        first_rows = layout.first_rows
+        rows = self.index if first_rows is self.view.starts else first_rows.take(self.episode) + self.step
+        self._rows[layout] = rows
+        return rows
+
     def column(self, key: Key, ahead: int | Array = 0) -> Array:
         """A stored column's rows at these steps, or `ahead` rows later."""
         column = self.view.columns[key]
         rows = self._rows.get(column.layout)
         if rows is None:
-            first_rows = column.layout.first_rows
-            rows = self.index if first_rows is self.view.starts else first_rows.take(self.episode) + self.step
-            self._rows[column.layout] = rows
+            rows = self._rows_in(column.layout)
         if not isinstance(ahead, int) or ahead != 0:
             rows = rows + ahead
         return column.take(rows, self.episode)
@@ -116,6 +120,41 @@ class Steps:
                 numbers[...] = getattr(self, position)
                 return numbers
         return self.column(key)
+
+    def ask(self, key: Key) -> "Array | Asked":
+        """As `read`, except that frames of video are only named, for `answered` to decode."""
+        is_next = key[:1] == NEXT
+        column = self.view.columns.get(key[is_next:])
+        if column is None or not column.decodes_video:
+            return self.read(key)
+        return Asked(column, self._rows_in(column.layout) + is_next, self.episode)
+
+    def read_all(self, keys: Iterable[Key]) -> dict[Key, Array]:
+        return answered({key: self.ask(key) for key in keys})
+
+
+class Asked(NamedTuple):
+    column: Column
+    rows: Array
+    episodes: Array
+
+
+def answered(values: dict[Key, Any]) -> dict[Key, Array]:
+    """The values with their frames. Each camera is read once, so keys that need one group of pictures share a pass."""
+    cameras: dict[Column, dict[Key, Asked]] = {}
+    for key, value in values.items():
+        if isinstance(value, Asked):
+            cameras.setdefault(value.column, {})[key] = value
+    for column, asked in cameras.items():
+        rows = np.concatenate([one.rows.ravel() for one in asked.values()])
+        episodes = np.concatenate([np.broadcast_to(one.episodes, one.rows.shape).ravel() for one in asked.values()])
+        frames = column.take(rows, episodes)
+        for key, one in asked.items():
+            values[key], frames = (
+                frames[: one.rows.size].reshape(one.rows.shape + column.row_shape),
+                frames[one.rows.size :],
+            )
+    return values
 
 
 def widened(values: Array, like: Array) -> Array:

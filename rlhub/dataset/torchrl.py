@@ -28,8 +28,7 @@ class DatasetStorage(Storage):  # type: ignore[misc]
         if isinstance(index, tuple) and len(index) == 1:  # Slice samplers give one tensor for each axis.
             (index,) = index
         numbers = positions(index, len(self), "transition")
-        steps = self._drawable.steps(numbers.reshape(-1))
-        flat = {key: steps.read(key) for key in self._keys}
+        flat = self._drawable.steps(numbers.reshape(-1)).read_all(self._keys)
         leaves = {key: floats_as_single(rows.reshape(numbers.shape + rows.shape[1:])) for key, rows in flat.items()}
         return tensordict_of(leaves, numbers.shape)
 

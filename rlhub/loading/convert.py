@@ -160,6 +160,7 @@ def _convert(folder: Path, request: Request, source: Source, remote: "RemoteSour
             "converter": {"name": converter.name, "version": converter.version},
             "options": request.options,
             "verified": read_to_the_end and not doubt and (base is None or base.is_verified),
+            "frame_bytes": conversion.source_frames.as_json(),
         }
 
     episodes = _episodes(converter, readable, conversion, request.name)

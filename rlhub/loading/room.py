@@ -1,7 +1,7 @@
 """Whether the disk can hold a store: by the registry's sizes at first, and by the store's own growth after that."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from rlhub.core.episode import OBSERVATION, Block
@@ -9,6 +9,7 @@ from rlhub.core.format import Conversion
 from rlhub.core.home import home
 from rlhub.core.spaces import leaf_spaces
 from rlhub.core.spec import Origin
+from rlhub.core.wording import format_bytes
 from rlhub.loading.options import LIMITS
 from rlhub.loading.request import Request
 from rlhub.store.cache import size_of
@@ -28,10 +29,17 @@ def is_of_unknown_size(request: Request) -> bool:
     return is_whole and request.spec is not None and not request.spec.disk_bytes
 
 
-def _remedy(folder: Path, request: Request, *, has_frames: bool) -> str:
+def _remedy(folder: Path, request: Request, *, has_frames: bool, whole: float, smaller: Mapping[str, float]) -> str:
+    """`whole` is the size of the store as it was asked for, and `smaller` has it for other choices of `images`."""
     disk = "set RLHUB_HOME to" if folder.is_relative_to(home()) else "choose a path on"
     compressed = ' or images="compressed"' * ("images" not in request.options)
     frames = f" Frames take less room with image_size={compressed}." * has_frames
+    if smaller and (least := min(smaller.values())) < 0.9 * whole:
+        choices = " or ".join(f'images="{choice}"' for choice, size in smaller.items() if size == least)
+        frames = (
+            f" With {choices} the store takes about {format_bytes(int(least))} instead of {format_bytes(int(whole))}, "
+            "and gives the same frames."
+        )
     return f"Free some space, {disk} a larger disk, or take a part with max_steps=.{frames}"
 
 
@@ -49,7 +57,8 @@ def check_room(folder: Path, request: Request, origin: Origin, *, is_downloaded:
     download = max(0, share * source - size_of(request.downloads)) if is_downloaded else 0
     leaves = leaf_spaces(spec.observation_space, OBSERVATION).values()
     may_have_frames = any(len(leaf.get("shape", ())) > 2 for leaf in leaves) if leaves else store > share * source
-    remedy = _remedy(folder, request, has_frames=bool(store) and may_have_frames)
+    smaller = {choice: share * size for choice, size in spec.disk_bytes_by_images.items()}
+    remedy = _remedy(folder, request, has_frames=bool(store) and may_have_frames, whole=store, smaller=smaller)
     check_free_space(folder.parent, int(store + download), spec.id, remedy=remedy)
 
 
@@ -79,11 +88,22 @@ class Forecast:
         rest = step_bytes * steps * self._growth(steps, writer.episodes + len(block.lengths))
         needed = int(step_bytes * (steps - writer.steps) + rest)
         has_frames = any(leaf.ndim > 3 for leaf in leaves) or "images" in self._request.options
-        remedy = _remedy(writer.folder, self._request, has_frames=has_frames)
+        whole = step_bytes * steps + rest
+        smaller = {choice: size * whole / step_bytes for choice, size in self._step_bytes_by_images(block).items()}
+        remedy = _remedy(writer.folder, self._request, has_frames=has_frames, whole=whole, smaller=smaller)
         if self._request.origins:
             remedy += " What was downloaded is kept."
         check_free_space(writer.folder.parent, needed, f"Storing the rest of {self._request.name}", remedy=remedy)
         self._next_check = steps + min(step_bytes * steps / 2, (free - needed) / 2, _MOST_BYTES_UNCHECKED) / step_bytes
+
+    def _step_bytes_by_images(self, block: Block) -> dict[str, float]:
+        """What a step would take with each choice that keeps some frames as the source has them."""
+        if self._request.options.get("images") == "video":
+            return {}
+        rows = {key: values[:1].nbytes for key, values in (block.observations | block.steps).items()}
+        known = {key: self._conversion.source_frames.of(key) for key in rows}
+        choices = sorted({choice for sizes in known.values() for choice in sizes})
+        return {choice: sum(known[key].get(choice, rows[key]) for key in rows) for choice in choices}
 
     def _growth(self, steps: int, episodes: int) -> float:
         """What is still to come, as a multiple of what has come. It errs low: a false alarm refuses a sound load."""

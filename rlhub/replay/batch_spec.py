@@ -10,7 +10,7 @@ import numpy as np
 from rlhub.core.episode import ACTION, INFO_INPUTS, NEXT, OBSERVATION, REWARD, SEEN
 from rlhub.core.trees import Array, Key, KeyLike, covers, dotted, key_list, keys_by_name
 from rlhub.dataset.columns import Column, Layout
-from rlhub.dataset.gather import Steps, all_keys, row_bytes, transition_keys, widened
+from rlhub.dataset.gather import Steps, all_keys, answered, row_bytes, transition_keys, widened
 from rlhub.dataset.sampleable import steps_with_successor
 from rlhub.dataset.view import View, match_keys
 from rlhub.errors import UsageError
@@ -66,6 +66,7 @@ class Gather:
         self.keys = self._choose_keys(keys)
         self._needs_next_action = any(covers(NEXT + ACTION, key) for key in self.keys)
         self._has_own_keys = self.goals is not None or any(key in _N_STEP_KEYS for key in self.keys)
+        self._has_video = any(column.decodes_video for column in view.columns.values())
         self.offsets = self._offsets_by_name()
 
     def _choose_keys(self, names: str | Iterable[KeyLike] | None) -> list[Key]:
@@ -189,10 +190,11 @@ class Gather:
                 values[mask] &= moved.valid
             if any(covers(NEXT + ACTION, key) for key in keys):
                 values[mask] &= ~moved.last
-        if self._n_step == self._frame_stack == 1 and not self._has_own_keys:
+        if self._n_step == self._frame_stack == 1 and not (self._has_own_keys or self._has_video):
             return {key: steps.read(key) for key, steps in places.items()} | values
         spans: dict[Steps, Span] = {}
-        return {key: self._read(steps, key, spans) for key, steps in places.items()} | values
+        read = {key: self._read(steps, key, spans) for key, steps in places.items()}
+        return (answered(read) if self._has_video else read) | values
 
     def _read(self, steps: Steps, key: Key, spans: dict[Steps, Span]) -> Any:
         xp = steps.view.xp
@@ -223,5 +225,5 @@ class Gather:
         if self._frame_stack > 1 and source_of(key)[:1] in SEEN:
             newest = steps.step[..., None] + (key[:1] == NEXT)
             stacked = xp.maximum(newest + xp.arange(1 - self._frame_stack, 1), 0)
-            return steps.moved_to(stacked).column(source_of(key))
-        return steps.read(key)
+            steps, key = steps.moved_to(stacked), source_of(key)
+        return steps.ask(key) if self._has_video else steps.read(key)

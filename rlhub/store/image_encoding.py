@@ -52,6 +52,11 @@ def _pack_frames(frames: Array, lengths: Array, encoding: str) -> Array:
     return np.fromiter((_packed(data, encoding, layout, rows) for data, rows in entries), object, len(frames))
 
 
+def packed_size(frames: Array) -> int:
+    """What an episode's frames take when they are packed."""
+    return sum(map(len, _pack_frames(frames, np.array([len(frames)]), packing.encoding_for(frames))))
+
+
 def is_encoded(values: Array) -> bool:
     return values.dtype.hasobject and values.ndim == 1 and isinstance(values[0], EncodedImage)
 
@@ -95,6 +100,8 @@ def _prepared(values: Array, key: Key, lengths: Array, conversion: Conversion, p
         if smaller is not frames:
             note_resizing(key, conversion)
             frames, files = smaller, None
+    if files is not None:
+        conversion.source_frames.add_images(key, files)
     if "images" not in conversion.options:
         return frames
     if conversion.options["images"] == "video":

@@ -16,6 +16,7 @@ from rlhub.core.limits import check_expansion
 from rlhub.core.source import check_name
 from rlhub.core.spaces import Space
 from rlhub.core.spec import Description
+from rlhub.core.video.packets import Codec, frame_layout
 from rlhub.errors import FormatError, LimitError, StoreError
 from rlhub.store.packing import PACKINGS
 from rlhub.store.tables import row_counts
@@ -58,6 +59,8 @@ class Provenance(TypedDict, total=False):
     options: dict[str, Any]
     verified: bool
     """Whether the source was read to its end, and its bytes were proved to be whole and of one version."""
+    frame_bytes: dict[str, dict[str, int]]
+    """For each field of encoded frames in the source, what one takes under each choice of `images` that keeps it."""
     made_by: str
     synthetic: bool
     seed: int
@@ -191,6 +194,15 @@ def _is_frame(layout: ArrayLayout) -> bool:
     return layout["dtype"] == "uint8" and len(layout["shape"]) in (2, 3) and min(layout["shape"]) >= 0
 
 
+def _check_video(leaf: LeafEntry) -> None:
+    stated = np.dtype(leaf["decoded"]["dtype"]), tuple(leaf["decoded"]["shape"])
+    codecs = list(map(Codec.from_json, leaf["codecs"]))
+    for codec in codecs:
+        check_expansion(f"A frame of {leaf['file']}", 3 * codec.height * codec.width, 0)
+    if {frame_layout(codec.pix_fmt, *stated[1][:2]) for codec in codecs} != {stated} or len(leaf["shape"]) != 1:
+        raise ValueError(f"{leaf['file']} does not hold the frames of its codecs")
+
+
 def _check(manifest: Manifest, folder: Path) -> None:
     rows = row_counts(manifest["steps"], manifest["episodes"])
     values = dict(manifest)
@@ -217,6 +229,8 @@ def _check(manifest: Manifest, folder: Path) -> None:
             check_expansion(f"A frame of {leaf['file']}", frame_bytes, 0)
         if leaf["encoding"] in PACKINGS and not (len(shape) == 1 and dtype == np.int64 and _is_frame(leaf["decoded"])):
             raise ValueError(f"{leaf['file']} does not hold frames")
+        if leaf["encoding"] == "video":
+            _check_video(leaf)
         if dtype.kind not in "biufc" or not fits or min(shape) < 0:
             raise ValueError(f"the shape of {leaf['file']} does not fit its size")
     if content_digest(manifest) != manifest["digest"]:

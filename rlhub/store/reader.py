@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from rlhub.core.source import file_chunks
 from rlhub.core.trees import Array, Key, aligned_bytes, dotted, starts_of
 from rlhub.core.video.decoding import decoded
 from rlhub.core.video.packets import Track
+from rlhub.core.video.scans import Scan
 from rlhub.core.wording import listed
 from rlhub.errors import StoreError
 from rlhub.store.manifest import MANIFEST, FileEntry, LeafEntry, checksum, how_to_mend, read_manifest
@@ -124,18 +126,26 @@ class VideoLeaf(BlobLeaf):
         super().__init__(store, key, array, described)
         self._described = described
         self._track: Track | None = None
+        self._scan = Scan()
 
     @property
     def track(self) -> Track:
-        self._track = self._track or stored_track(self._described, self._part, self)
+        if self._track is None:
+            self._track = replace(stored_track(self._described, self._part, self), episode_of=self._episode_of)
         return self._track
+
+    def _episode_of(self, packet: int) -> int:
+        starts = self.store.leaf(("episodes", "start")).array
+        row = np.abs(self.array - packet).argmin()
+        return int(np.searchsorted(starts + np.arange(len(starts)), row, side="right")) - 1
 
     def packets(self, rows: Array) -> Array:
         """The number of each row's packet in the track."""
         return self.array.take(rows).astype(np.int64)
 
     def take(self, rows: Array) -> Array:
-        return decoded(self.track, self.packets(rows))
+        frames = self._scan.frames(rows, self.array, self.track)
+        return decoded(self.track, self.packets(rows)) if frames is None else frames
 
     def read(self, starts: Array, ends: Array) -> list[memoryview]:
         data = self._part("bytes").data
@@ -185,6 +195,10 @@ class Store:
     @cached_property
     def size(self) -> int:
         return sum(file["size"] for file in self.manifest["files"].values())
+
+    def size_of(self, key: Key) -> int:
+        """The bytes of a leaf, with those of its blob."""
+        return sum(leaf.array.nbytes for own, leaf in self.leaves.items() if key in (own, own[1:-1]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.path, self.manifest["digest"])

@@ -1,10 +1,7 @@
 """The encoding `video`: a source's packets end to end, with their index. A row holds its packet's number."""
 
-import base64
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -26,17 +23,9 @@ _PARTS = {
 }
 
 
-def _as_json(codec: Codec) -> dict[str, Any]:
-    return {name: base64.b64encode(v).decode() if isinstance(v, bytes) else v for name, v in asdict(codec).items()}
-
-
-def _from_json(entry: dict[str, Any]) -> Codec:
-    return Codec(**entry | {name: base64.b64decode(entry[name]) for name in ("extradata", "headers")})
-
-
 def stored_track(entry: LeafEntry, part: Callable[[str], Array], source: ByteSource) -> Track:
     """The track of a stored leaf. `part` gives each of its blob's arrays but `bytes`, which `source` reads."""
-    codecs, (height, width, _) = list(map(_from_json, entry["codecs"])), entry["decoded"]["shape"]
+    codecs, (height, width, _) = list(map(Codec.from_json, entry["codecs"])), entry["decoded"]["shape"]
     (leads, frames, checksums), clips, names = part("packets").T, part("clips"), part("names")
     return Track(
         source=source,
@@ -71,7 +60,7 @@ class VideoColumn(Column):
 
     def describe(self, leaf: LeafEntry) -> None:
         super().describe(leaf)
-        leaf["codecs"] = list(map(_as_json, self._codecs))
+        leaf["codecs"] = [codec.as_json() for codec in self._codecs]
 
     def append(self, values: Array) -> None:
         for track, packets in by_track(values):
@@ -80,7 +69,7 @@ class VideoColumn(Column):
 
     def _append_run(self, track: Track, packets: Array) -> int:
         """Append the first rows, as far as their packets leave no gap. It returns how many those are."""
-        keys = packets - track.leads[packets]
+        keys = track.keys_of(packets)
         if track.source is not self._source or not self._first <= keys[0] <= self._end:
             first = earlier_start(track, int(keys[0]))
             if track.source is not self._source or not self._first <= first <= self._end:

@@ -19,6 +19,9 @@ def with_videos_settled(block: Block, conversion: Conversion, *, keeps: bool) ->
     fields = {key: block.observation_rows(key) for key, values in block.observations.items() if is_video(values)}
     if not fields and not any(map(is_video, (*block.steps.values(), *block.facts.values()))):
         return block
+    for key, field in fields.items():
+        for track, packets in by_track(field):
+            conversion.source_frames.add_packets(key, track.sizes(packets))
     fields = {key: _kept(rows, key, conversion) if keeps else _decoded(rows, key) for key, rows in fields.items()}
     observations, finals = apart_from_finals(fields, block.lengths)
     return replace(

@@ -6,6 +6,7 @@ LOCKED = "https://example.org/log.csv"
 OBSERVATIONS = np.array([[1, 0, 0.5], [0, -1, 2]], np.float32)
 RUN_SETTINGS = {"hidden_sizes": (4,), "batch_size": 2, "eval_episodes": 0}
 FRAMES = (np.arange(3 * 16 * 16 * 3) % 251).astype(np.uint8).reshape(3, 16, 16, 3)
+FLAT_FRAMES = FRAMES[:, :4, :4].repeat(4, 1).repeat(4, 2)
 
 
 def episodes():
@@ -21,8 +22,8 @@ def episodes():
     return [first, first | unknown_final | {"facts": {"seed": 8}}]
 
 
-def image_source(folder):
-    np.savez(folder / "frames.npz", observations=FRAMES, actions=[0, 1, 2], rewards=np.ones(3), terminals=[0, 0, 1])
+def image_source(folder, frames=FRAMES):
+    np.savez(folder / "frames.npz", observations=frames, actions=[0, 1, 2], rewards=np.ones(3), terminals=[0, 0, 1])
     return folder / "frames.npz"
 
 

@@ -2,17 +2,18 @@
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlhub.core.images import resized
 from rlhub.core.limits import VIDEO, check_expansion
-from rlhub.core.threads import cores, in_runs
+from rlhub.core.threads import in_runs
 from rlhub.core.trees import Array, aligned_bytes
 from rlhub.core.video.packets import DEEP_GREY, Codec, Track, by_track, numbers_in
-from rlhub.core.video.units import earlier_start
+from rlhub.core.video.units import earlier_start, is_disposable
 from rlhub.errors import FormatError, import_extra
 
 _IDLE_DECODERS = 4
@@ -62,29 +63,41 @@ class _Decoder:
         # Where the packets say nothing of their colours, the container's word holds.
         context.color_range, context.colorspace = codec.color_range, codec.colorspace
         refuse_damage(context)
+        if codec.name == "av1":  # It then checks that each tile's bits end where they should, which most damage upsets.
+            context.options |= {"strict": "strict"}
         self.colours = Colours(codec.pix_fmt)
 
-    def frames(self, first: int, packets: list[bytes]) -> Iterator[Any]:
-        """The frames of a run of packets. Each has its packet's number as its `pts`, so none is found by counting."""
-        context, codec, waiting = self._context, self._codec, len(packets)
+    def frames(self, one: "_Pass") -> Iterator[Any]:
+        """The frames of a pass. Each has its packet's number as its `pts`, so none is found by counting."""
+        context, codec, packets = self._context, self._codec, one.packets
         if codec.headers not in packets[0]:
             packets = [codec.headers + packets[0], *packets[1:]]
-        number = first
+        number, owed = one.first, set[int]()
         try:
-            for number, data in enumerate(packets, first):
+            for number, data in enumerate(packets, one.first):
+                if codec.reorder_depth and number not in one.places and is_disposable(data, codec):
+                    continue
                 packet = self._av.Packet(len(data))  # Unlike the bytes, it has the padding that decoders read into.
                 packet.update(data)
                 packet.pts = number
+                owed.add(number)
                 for frame in context.decode(packet):
-                    waiting -= 1
-                    yield self._checked(frame)
-            if waiting:
-                yield from map(self._checked, context.decode(None))
+                    yield self._checked(frame, owed)
+            for frame in context.decode(None) if owed else ():
+                yield self._checked(frame, owed)
         except self._av.FFmpegError as error:
             raise _UndecodableError(number, error.strerror) from error
+        # A decoder may pass over a broken packet in silence, and build the next frames on the wrong ones. Only those
+        # that are shown before the key frame may give nothing, since they refer to the group before.
+        shown = one.track.frames
+        if lost := [number for number in owed if number in one.places or shown[number] >= shown[one.first]]:
+            raise _UndecodableError(min(lost), "its packet gives no picture")
         context.flush_buffers()
 
-    def _checked(self, frame: Any) -> Any:
+    def _checked(self, frame: Any, owed: set[int]) -> Any:
+        if frame.pts not in owed:
+            raise _UndecodableError(max(owed, default=frame.pts), "its packet gives more than one picture")
+        owed.remove(frame.pts)
         if frame.is_corrupt:
             raise _UndecodableError(frame.pts, "it is corrupt")
         if frame.height != self._codec.height or frame.width != self._codec.width:
@@ -92,7 +105,16 @@ class _Decoder:
         return frame
 
 
+class Wanted(NamedTuple):
+    """Frames of one track, and a row to fill for each. Packets may repeat, and come in any order."""
+
+    track: Track
+    packets: Array
+    rows: Iterable[Array]
+
+
 class _Pass(NamedTuple):
+    track: Track
     codec: Codec
     first: int
     packets: list[bytes]
@@ -102,10 +124,10 @@ class _Pass(NamedTuple):
 
 
 def decoded(track: Track, packets: Array) -> Array:
-    """The frames of these packets, which may have any shape and may repeat."""
+    """The frames of these packets, which may have any shape."""
     dtype, shape = track.layout
     out = aligned_bytes(packets.size * math.prod(shape) * dtype.itemsize).view(dtype).reshape(-1, *shape)
-    decode_into(track, packets.reshape(-1), out)
+    decode([Wanted(track, packets.reshape(-1), out)])
     return out.reshape(packets.shape + shape)
 
 
@@ -115,38 +137,47 @@ def decoded_field(field: Array) -> Array:
     (dtype, shape), *others = {track.layout for track, _ in runs}
     if others:
         raise FormatError("its frames are of different sizes")
-    stored = sum(int(np.subtract(*track.spans(np.unique(packets))[::-1]).sum()) for track, packets in runs)
-    check_expansion(runs[0][0].described(runs[0][1][0]), len(field) * math.prod(shape), stored, VIDEO)
+    stored = sum(int(track.sizes(numbers_in(*track.runs(packets))).sum()) for track, packets in runs)
+    check_expansion("its video", len(field) * math.prod(shape), stored, VIDEO)
     out = np.empty((len(field), *shape), dtype)
-    for (track, packets), end in zip(runs, np.cumsum([len(packets) for _, packets in runs]), strict=True):
-        decode_into(track, packets, out[end - len(packets) : end])
+    parts = np.split(out, np.cumsum([len(packets) for _, packets in runs])[:-1])
+    decode(Wanted(track, packets, rows) for (track, packets), rows in zip(runs, parts, strict=True))
     return out
 
 
-def decode_into(track: Track, packets: Array, out: Array) -> None:
-    """Fill each row of `out` with its packet's frame."""
-    places: dict[int, dict[int, list[Array]]] = {}
-    for packet, first, row in zip(packets.tolist(), (packets - track.leads[packets]).tolist(), out, strict=True):
-        places.setdefault(first, {}).setdefault(packet, []).append(row)
-    firsts, lasts = track.runs(packets)
-    portions = np.cumsum(track.ends[lasts] - track.spans(firsts)[0]) // _BYTES_AT_ONCE
-    for portion in np.unique(portions):
-        here = portions == portion
-        _run_all(track, _passes(track, firsts[here], lasts[here], [places[first] for first in firsts[here].tolist()]))
+def decode(requests: Iterable[Wanted]) -> None:
+    """Fill the rows. The passes of all tracks share the cores, and only so many packets are in memory at once."""
+    passes: list[_Pass] = []
+    held = 0
+    for track, packets, rows in requests:
+        places: dict[int, dict[int, list[Array]]] = {}
+        for packet, key, row in zip(packets.tolist(), track.keys_of(packets).tolist(), rows, strict=True):
+            places.setdefault(key, {}).setdefault(packet, []).append(row)
+        keys, start = sorted(places), 0
+        firsts, lasts = np.array(keys, np.int64), np.array([max(places[key]) for key in keys], np.int64)
+        for stop, size in enumerate((track.ends[lasts] - track.spans(firsts)[0]).tolist(), 1):
+            held += size
+            if held > _BYTES_AT_ONCE or stop == len(keys):
+                passes += _passes(track, firsts[start:stop], lasts[start:stop], map(places.get, keys[start:stop]))
+                start = stop
+            if held > _BYTES_AT_ONCE:
+                _run_all(passes)
+                passes, held = [], 0
+    _run_all(passes)
 
 
-def _passes(track: Track, firsts: Array, lasts: Array, places: list[dict[int, list[Array]]]) -> list[_Pass]:
-    packets, ends = track.read(numbers_in(firsts, lasts)), np.cumsum(lasts + 1 - firsts).tolist()
-    at_start, at_end = (track.clip_codecs[track.clips_of(edges)].tolist() for edges in (firsts, lasts))
+def _passes(track: Track, firsts: Array, lasts: Array, places: Iterable[Any]) -> list[_Pass]:
+    packets, bounds = track.read(numbers_in(firsts, lasts)), pairwise([0, *np.cumsum(lasts + 1 - firsts).tolist()])
+    codecs = track.clip_codecs[track.clips_of(np.stack([firsts, lasts], axis=1))].tolist()
     return [
-        _Pass(track.codecs[codec], first, packets[start:end], wanted, codec == last_codec)
-        for first, start, end, wanted, codec, last_codec in zip(
-            firsts.tolist(), [0, *ends[:-1]], ends, places, at_start, at_end, strict=True
+        _Pass(track, track.codecs[codec], first, packets[start:end], wanted, codec == last_codec)
+        for first, (start, end), wanted, (codec, last_codec) in zip(
+            firsts.tolist(), bounds, places, codecs, strict=True
         )
     ]
 
 
-def _run_all(track: Track, passes: list[_Pass]) -> None:
+def _run_all(passes: list[_Pass]) -> None:
     # Each thread takes the next pass when it is free. The longest go first, so that all end together.
     waiting = sorted(passes, key=lambda one: len(one.packets))
 
@@ -155,45 +186,49 @@ def _run_all(track: Track, passes: list[_Pass]) -> None:
             while True:
                 try:
                     one = waiting.pop()
-                except IndexError:
+                except IndexError:  # Asking first would not do, since another thread may take the last.
                     return
-                _run_or_go_back(track, one)
+                _run_or_go_back(one)
         finally:
             waiting.clear()  # After an error or Ctrl-C, the other threads stop too.
 
-    in_runs(work, min(len(passes), cores()), least=1)
+    in_runs(work, len(passes), least=1)
 
 
-def _run_or_go_back(track: Track, one: _Pass) -> None:
+def _run_or_go_back(one: _Pass) -> None:
     """A flagged key frame may still need earlier ones, as in an open group, or where pictures refresh in strips."""
-    last, keys_back = one.first + len(one.packets) - 1, 1
+    track, last, keys_back = one.track, one.first + len(one.packets) - 1, 1
     while True:
         try:
-            return _run(track, one)
+            return _run(one)
         except _UndecodableError as error:
             first = earlier_start(track, one.first, keys_back)
             if first == one.first:
-                wanted = min((packet for packet in one.places if packet >= error.packet), default=error.packet)
-                needing = f", which frame {track.frames[wanted]} needs," * (wanted != error.packet)
-                problem = f"{track.described(error.packet)}{needing} cannot be decoded: {error.reason}"
-                raise track.source.damaged(problem) from error.__cause__
+                raise track.source.damaged(_problem(one, error)) from error.__cause__
         [one], keys_back = _passes(track, np.array([first]), np.array([last]), [one.places]), 2 * keys_back
 
 
-def _run(track: Track, one: _Pass) -> None:
+def _problem(one: _Pass, error: _UndecodableError) -> str:
+    wanted = min((packet for packet in one.places if packet >= error.packet), default=max(one.places))
+    needing = f", which comes before frame {one.track.frames[wanted]}," * (wanted != error.packet)
+    problem = f"{one.track.described(error.packet)}{needing} cannot be decoded: {error.reason}"
+    if one.track.checksums is None:
+        return problem
+    return f"{problem}. The source had this damage, so leave that episode out with select, or get a sound copy"
+
+
+def _run(one: _Pass) -> None:
     idle: dict[Codec, _Decoder] = vars(_THREAD).setdefault("decoders", {})
     # It goes back only after a whole pass, so one that failed or was interrupted is never used again.
     decoder = idle.pop(one.codec, None) or _Decoder(one.codec)
-    missing = dict(one.places)
-    for frame in decoder.frames(one.first, one.packets):
-        if rows := missing.pop(frame.pts, None):
+    size = one.track.size
+    for frame in decoder.frames(one):
+        if rows := one.places.get(frame.pts):
             pixels = decoder.colours.pixels(frame)
-            if track.size:
-                pixels = resized(pixels[None], track.size)[0]
+            if size:
+                pixels = resized(pixels[None], size)[0]
             for row in rows:
                 row[...] = pixels
-    if missing:
-        raise _UndecodableError(min(missing), "its packet gives no picture")
     if one.keeps_codec:
         idle[one.codec] = decoder
         if len(idle) > _IDLE_DECODERS:

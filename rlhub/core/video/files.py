@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rlhub.core.limits import VIDEO, check_expansion
+from rlhub.core.source import Source
 from rlhub.core.threads import cores, in_runs
 from rlhub.core.trees import Array
 from rlhub.core.video.decoding import Colours, pyav, refuse_damage
@@ -30,14 +31,13 @@ class Video:
     Errors call it `label`. A store remembers it as `name`, which holds no path of this machine.
     """
 
-    def __init__(self, path: Path, label: str, name: str | None = None) -> None:
-        self.label, self._name = label, name or path.name
+    def __init__(self, path: Path, label: str, name: str = "") -> None:
+        self.label, self._name = label, name or "the video"
         self._path = path.absolute()
         self._bytes = FileBytes(self._path, label)
         with self._opened() as (container, stream):
             self._listing: Listing = listing_of(container, stream, self._bytes)
         stamps, codec = self._listing.stamps, self._listing.codec
-        self.codec_name = codec.name
         self.dtype, self._shape = frame_layout(codec.pix_fmt, codec.height, codec.width)
         # An edit list may hide frames, which later ones still need for decoding.
         shown = np.flatnonzero(~self._listing.is_hidden)
@@ -80,6 +80,10 @@ class Video:
         """The packets, if a store can keep them."""
         return track_of(self._listing, self._bytes, self._name)
 
+    def packet_sizes(self, positions: Array) -> Array:
+        sizes: Array = self._listing.sizes[self._packets[positions]]
+        return sizes
+
     def field(self, positions: Array) -> Array:
         """The frames at these positions, as packets where a store can keep those, and else decoded."""
         return video_field(self.track, self._packets[positions]) if self.track else self.frames(positions)
@@ -117,7 +121,8 @@ class Video:
 
     def _decode_from(self, key: int, stamps: list[int], out: Array, threads: int) -> None:
         with self._opened() as (container, stream):
-            stream.codec_context.thread_count = threads
+            # On threads, the H.264 decoder no longer says that it has painted over something.
+            stream.codec_context.thread_count = 1 if self._listing.codec.name == "h264" else threads
             refuse_damage(stream.codec_context)
             if key:
                 container.seek(int(self._key_stamps[key]), stream=stream)
@@ -141,3 +146,30 @@ class Video:
             if row == len(stamps):
                 return True
         return False
+
+
+def read_video(source: Source, name: str = "") -> Array:
+    """The frames of an MP4 or Matroska file, as a field for an `Episode`. Slice it to give each episode its own.
+
+    AV1, H.264 and HEVC are not decoded here. Each row stands for its frame, and the writer decodes it, or keeps its
+    packet for `images="video"`. Any other codec is decoded at once.
+
+    Args:
+        source: What the converter was handed.
+        name: The file's name in it. A source that is one file needs none.
+
+    Returns:
+        A row for each frame, in the order in which they are shown.
+
+    Raises:
+        FormatError: The file is no video, or is cut short.
+
+    Example:
+        >>> from rlhub.plugin import Episode, read_video
+        >>> def read(source, conversion):
+        ...     frames = read_video(source, "camera.mp4")
+        ...     for start in range(0, len(frames), 100):
+        ...         yield Episode(observations=frames[start : start + 100])
+    """
+    video = Video(source.path(name), source.label(name), name)
+    return video.field(np.arange(len(video)))

@@ -1,5 +1,6 @@
 """A video as packets: where each lies, what it needs before it, and how it is decoded. Nothing here decodes."""
 
+import base64
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, repeat
@@ -15,6 +16,7 @@ from rlhub.errors import DamagedFileError, RlhubError
 CODECS = ("av1", "h264", "hevc")
 """The codecs whose packets are kept. All that their decoders need fits in a `Codec`."""
 DEEP_GREY = ("gray9le", "gray10le", "gray12le", "gray14le", "gray16le")
+_BINARY = ("extradata", "headers")
 
 
 def frame_layout(pix_fmt: str, height: int, width: int) -> tuple[np.dtype[Any], tuple[int, ...]]:
@@ -37,6 +39,15 @@ class Codec:
     reorder_depth: int
     headers: bytes = b""
     """Parameter sets that came in a packet, and hold in place of the extradata's."""
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {name: base64.b64encode(getattr(self, name)).decode() for name in _BINARY}
+
+    @staticmethod
+    def from_json(entry: dict[str, Any]) -> "Codec":
+        if entry["name"] not in CODECS:
+            raise ValueError(f"{entry['name']!r} is none of the codecs {', '.join(CODECS)}")
+        return Codec(**entry | {name: base64.b64decode(entry[name]) for name in _BINARY})
 
 
 class ByteSource(Protocol):
@@ -102,6 +113,8 @@ class Track:
     codecs: Sequence[Codec]
     clip_name: Callable[[int], str]
     """The name of the file that a clip is from, within its dataset."""
+    episode_of: Callable[[int], int] | None = None
+    """Which of a store's episodes a packet belongs to, for errors."""
     size: tuple[int, int] | None = None
     """The height and width that frames are resized to, once decoded."""
 
@@ -119,10 +132,22 @@ class Track:
         starts = np.where(packets > 0, self.ends[packets - 1], 0) if self.starts is None else self.starts[packets]
         return starts, self.ends[packets]
 
+    def sizes(self, packets: Array) -> Array:
+        starts, ends = self.spans(packets)
+        sizes: Array = ends - starts
+        return sizes
+
+    def keys_of(self, packets: Array) -> Array:
+        """The packet at which the decoding of each of these starts."""
+        keys: Array = packets - self.leads[packets % len(self.leads)]
+        if not ((keys >= 0) & (keys <= packets) & (packets < len(self.leads))).all():
+            raise self.source.damaged("the index names a packet that is not there")
+        return keys
+
     def runs(self, packets: Array) -> tuple[Array, Array]:
         """The first and the last packet of each pass that gives these frames: one pass for each key frame."""
         distinct = np.unique(packets)[::-1]
-        firsts, latest = np.unique(distinct - self.leads[distinct], return_index=True)
+        firsts, latest = np.unique(self.keys_of(distinct), return_index=True)
         return firsts, distinct[latest]
 
     def byte_ranges(self, packets: Array) -> tuple[Array, Array]:
@@ -144,7 +169,8 @@ class Track:
         return found
 
     def described(self, packet: int) -> str:
-        return f"frame {self.frames[packet]} of {self.clip_name(int(self.clips_of(packet)))}"
+        episode = f" (episode {self.episode_of(packet)})" if self.episode_of else ""
+        return f"frame {self.frames[packet]} of {self.clip_name(int(self.clips_of(packet)))}{episode}"
 
 
 def checksums_of(packets: Sequence[bytes]) -> Array:

@@ -10,14 +10,19 @@ from rlhub.core.video.packets import Codec, Track
 _LENGTH_SIZE_AT = {"h264": 4, "hevc": 21}
 _PARAMETER_SETS = {"h264": (7, 8), "hevc": (32, 33, 34)}
 _PICTURES = {"h264": range(1, 6), "hevc": range(32)}
+_H264_REMARKS, _H264_UNREFERENCED_SLICE = (6, 9), 1
 _FRESH_STARTS = {"h264": (5,), "hevc": range(16, 24)}
+
+
+def _length_size(codec: Codec) -> int:
+    return (codec.extradata[_LENGTH_SIZE_AT[codec.name]] & 3) + 1
 
 
 def _leading_units(packet: bytes | memoryview, codec: Codec) -> Iterator[tuple[int, int, int]]:
     """The type, start and end of each unit, up to the first that holds a part of the picture."""
     if len(codec.extradata) <= _LENGTH_SIZE_AT.get(codec.name, len(codec.extradata)):
         return
-    width, start = (codec.extradata[_LENGTH_SIZE_AT[codec.name]] & 3) + 1, 0
+    width, start = _length_size(codec), 0
     while start + width < len(packet):
         end = start + width + int.from_bytes(packet[start : start + width])
         kind = packet[start + width] & 31 if codec.name == "h264" else packet[start + width] >> 1 & 63
@@ -31,6 +36,16 @@ def parameter_sets(packet: bytes | memoryview, codec: Codec) -> bytes:
     """Those that a packet brings with it, as happens where videos were joined."""
     units = _leading_units(packet, codec)
     return b"".join(packet[start:end] for kind, start, end in units if kind in _PARAMETER_SETS[codec.name])
+
+
+def is_disposable(packet: bytes, codec: Codec) -> bool:
+    """Whether it is an H.264 picture that no other refers to, as half of those in a stream with B-frames are."""
+    if codec.name != "h264":
+        return False
+    for kind, start, _ in _leading_units(packet, codec):
+        if kind not in _H264_REMARKS:
+            return packet[start + _length_size(codec)] == _H264_UNREFERENCED_SLICE
+    return False
 
 
 def earlier_start(track: Track, key: int, most_keys: float = math.inf) -> int:

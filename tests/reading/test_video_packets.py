@@ -1,0 +1,139 @@
+"""Frames from a track's packets, against PyAV's own read of the whole file."""
+
+import av
+import numpy as np
+import pytest
+
+from rlhub.core.video import decoding
+from rlhub.core.video.decoding import decoded_field
+from rlhub.core.video.files import Video
+from rlhub.errors import DamagedFileError, FormatError, LimitError
+
+from support.video import AV1, HEVC, decoded, h264, joined, moving_scene, write_video
+
+ENCODINGS = {
+    "b-frames.mp4": h264("b-adapt=0"),
+    "open-groups.mp4": h264("b-adapt=0:open-gop=1"),
+    "strips.mp4": h264("intra-refresh=1"),
+    "av1.mp4": AV1,
+    "hevc.mp4": HEVC,
+    "matroska.mkv": h264(),
+    "edit-list.mp4": h264() | {"first": -2},
+    "uneven.mp4": h264() | {"stamps": np.cumsum(np.arange(30) % 4 + 1)},
+    "odd.mp4": h264() | {"pixels": ("rgb24", "yuv444p"), "sides": (33, 47)},
+    "odd-av1.mp4": AV1 | {"sides": (65, 67)},
+    "ten-bits.mp4": h264() | {"pixels": ("rgb24", "yuv420p10le")},
+    "full-range.mp4": h264() | {"pixels": ("rgb24", "yuvj420p")},
+    "bt709.mp4": h264() | {"colours": {"colorspace": 1, "color_range": 1}},
+    "bt709-full.mp4": AV1 | {"colours": {"colorspace": 1, "color_range": 2}, "sides": (64, 64)},
+}
+
+
+def written(folder, name, settings):
+    settings = dict(settings)
+    return write_video(folder / name, moving_scene(30, *settings.pop("sides", (64, 64))), **settings)
+
+
+def assert_exact(path):
+    video, expected = Video(path, path.name), decoded(path)
+    for positions in (np.arange(len(video)), [20, 7, 7, 3], *np.arange(len(video))[:, None]):
+        np.testing.assert_array_equal(decoded_field(video.field(np.array(positions))), expected[positions])
+
+
+@pytest.mark.parametrize("name", ENCODINGS)
+def test_each_frame_alone_equals_a_read_from_the_start(tmp_path, name):
+    assert_exact(written(tmp_path, name, ENCODINGS[name]))
+
+
+def test_colours_that_only_the_container_names_are_followed(tmp_path):
+    plain = written(tmp_path, "plain.mp4", h264())
+    tagged = joined(tmp_path / "tagged.mkv", [plain], colours={"colorspace": 1, "color_range": 2})
+    assert (decoded(tagged) != decoded(plain)).any()
+    assert_exact(tagged)
+
+
+@pytest.mark.parametrize("carried_in", ["first packet", "sample entry"])
+def test_joined_videos_keep_their_own_parameters(tmp_path, carried_in):
+    parts = [written(tmp_path, f"{n}.mp4", h264(more)) for n, more in enumerate(("crf=20", "crf=35:cabac=0"))]
+    path = joined(tmp_path / "joined.mp4", parts, carried_in=carried_in)
+    np.testing.assert_array_equal(decoded(path), np.concatenate([decoded(part) for part in parts]))
+    assert_exact(path)
+
+
+def test_a_file_that_was_cut_at_an_open_group_gives_the_frames_after_the_cut(tmp_path):
+    whole = written(tmp_path, "whole.mp4", HEVC)
+    track = Video(whole, "").track
+    key = np.flatnonzero(track.leads == 0)[1]
+    assert track.frames[key + 1] < track.frames[key]
+    video = Video(joined(tmp_path / "cut.mkv", [whole], skipped=key), "cut.mkv")
+    after = 30 - track.frames[key]
+    np.testing.assert_array_equal(decoded_field(video.field(np.arange(len(video))[-after:])), decoded(whole)[-after:])
+    with pytest.raises(DamagedFileError, match="gives no picture"):
+        decoded_field(video.field(np.array([0])))
+
+
+@pytest.mark.parametrize("settings", [h264("b-adapt=0"), AV1, HEVC], ids=["h264", "av1", "hevc"])
+def test_a_packet_that_was_lost_in_the_source_spoils_no_picture(tmp_path, settings):
+    path = written(tmp_path, "bad.mp4", settings)
+    track, expected, sound = Video(path, "").track, decoded(path), path.read_bytes()
+    for packet in (9, 10, 13):
+        start, end = track.starts[packet], track.ends[packet]
+        path.write_bytes(sound[:start] + bytes(end - start) + sound[end:])
+        video, refused = Video(path, "bad.mp4", "bad.mp4"), {}
+        for position in range(30):
+            try:
+                np.testing.assert_array_equal(decoded_field(video.field(np.array([position])))[0], expected[position])
+            except DamagedFileError as error:
+                refused[position] = str(error)
+        assert f"frame {track.frames[packet]} of bad.mp4" in refused[track.frames[packet]]
+        assert refused.keys().isdisjoint([0, 29])
+
+
+def test_a_flipped_bit_in_av1_is_noticed(tmp_path):
+    path = written(tmp_path, "bad.mp4", AV1)
+    end, sound = Video(path, "").track.ends[0], path.read_bytes()
+    for place in range(end - 12, end - 6):
+        path.write_bytes(sound[:place] + bytes([sound[place] ^ 16]) + sound[place + 1 :])
+        with pytest.raises(DamagedFileError, match="frame 0 of"):
+            decoded_field(Video(path, "bad.mp4").field(np.array([0])))
+
+
+def test_a_file_that_shrinks_after_it_was_listed_is_an_error(tmp_path):
+    path = written(tmp_path, "short.mp4", h264("bframes=0"))
+    video = Video(path, "short.mp4", "short.mp4")
+    path.write_bytes(path.read_bytes()[: video.track.ends[28] + 3])
+    with pytest.raises(DamagedFileError, match=r"frame 29 of short\.mp4 is cut"):
+        decoded_field(video.field(np.array([29])))
+
+
+def test_a_change_of_size_is_an_error(tmp_path):
+    parts = [written(tmp_path, f"{side}.mp4", h264() | {"sides": (side, 64)}) for side in (64, 32)]
+    with pytest.raises(FormatError, match="size changes to 32 x 64"):
+        decoded_field(Video(joined(tmp_path / "both.mp4", parts), "").field(np.array([40])))
+
+
+def test_the_ranges_that_are_announced_are_the_ones_that_are_read(tmp_path, monkeypatch):
+    track, packets, asked = Video(written(tmp_path, "a.mp4", AV1), "").track, np.array([27, 3, 1]), []
+    read = type(track.source).read
+    monkeypatch.setattr(type(track.source), "read", lambda *given: asked.append(given[1:]) or read(*given))
+    decoding.decoded(track, packets)
+    np.testing.assert_array_equal(asked, [track.byte_ranges(packets)])
+    np.testing.assert_array_equal(asked[0], [track.starts[[0, 24]], track.ends[[3, 27]]])
+
+
+def test_more_packets_than_fit_in_memory_are_decoded_in_turns(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "_BYTES_AT_ONCE", 100)
+    assert_exact(written(tmp_path, "a.mp4", h264()))
+
+
+def test_a_field_beyond_the_limit_on_expansion_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "VIDEO", (0, 2))
+    with pytest.raises(LimitError, match="its video would unpack"):
+        decoded_field(Video(written(tmp_path, "a.mp4", h264()), "").field(np.arange(30)))
+
+
+def test_other_codecs_are_decoded_at_once(tmp_path):
+    path = written(tmp_path, "old.mp4", {"codec": "mpeg4"})
+    with av.open(str(path)) as file:
+        assert file.streams.video[0].codec_context.name == "mpeg4"
+    np.testing.assert_array_equal(Video(path, "").field(np.arange(30)), decoded(path))
