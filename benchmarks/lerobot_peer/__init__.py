@@ -1,0 +1,1 @@
+"""Programs for lerobot's own interpreter, which has no rlhub."""
