@@ -7,7 +7,7 @@ from pathlib import Path
 import rlhub
 from rlhub.core.spec import DatasetSpec
 from rlhub.core.wording import format_bytes
-from rlhub.dataset.environments import id_can_be_scored
+from rlhub.dataset.scoring import id_can_be_scored
 
 PATH = Path(__file__).parents[1] / "docs" / "catalogue.md"
 

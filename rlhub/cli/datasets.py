@@ -13,7 +13,7 @@ from rlhub.core.progress import logger
 from rlhub.core.spec import DatasetSpec
 from rlhub.core.wording import format_bytes, one_line
 from rlhub.dataset.dataset import view_behind
-from rlhub.dataset.environments import id_can_be_scored
+from rlhub.dataset.scoring import id_can_be_scored
 from rlhub.dataset.sizes import sizes_by_images
 from rlhub.dataset.summary import size_line
 from rlhub.errors import StoreError, UnknownDatasetError

@@ -8,7 +8,8 @@ from rlhub.core.spec import DatasetSpec
 from rlhub.core.trees import dotted
 from rlhub.core.wording import format_bytes
 from rlhub.dataset.dataset import Dataset, view_behind
-from rlhub.dataset.environments import can_be_scored, corrected, id_can_be_scored, scores_by_success
+from rlhub.dataset.old_entries import corrected
+from rlhub.dataset.scoring import can_be_scored, id_can_be_scored, scores_by_success
 from rlhub.dataset.simulators import LIBRARIES
 from rlhub.dataset.summary import endings_line, ends_terminated, environment_line, returns_line, returns_of
 

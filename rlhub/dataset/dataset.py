@@ -16,9 +16,10 @@ from rlhub.core.episode import REWARD
 from rlhub.core.trees import Array, Key, KeyLike, dotted, key_list
 from rlhub.dataset import arguments
 from rlhub.dataset.concat import concatenated
-from rlhub.dataset.environments import make_env, normalized_score, showing
+from rlhub.dataset.environments import make_env, showing
 from rlhub.dataset.gather import Steps, all_keys, episode_table, scan
 from rlhub.dataset.saving import d4rl_dict, save_view
+from rlhub.dataset.scoring import normalized_score
 from rlhub.dataset.stats import field_statistics
 from rlhub.dataset.summary import known_name, size_line
 from rlhub.dataset.view import View, match_keys, whole_store

@@ -13,7 +13,7 @@ from rlhub.core.images import is_image
 from rlhub.core.trees import Array, Key, KeyLike, Leaves, covers, dotted, keys_by_name, starts_of
 from rlhub.core.wording import listed
 from rlhub.dataset.columns import Column, Columns, Layout, selected
-from rlhub.dataset.environments import corrected, entry_of
+from rlhub.dataset.old_entries import corrected, entry_of
 from rlhub.errors import UsageError, did_you_mean
 from rlhub.store.manifest import About, digest_of
 from rlhub.store.reader import Leaf, Store

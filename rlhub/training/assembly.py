@@ -10,7 +10,8 @@ import torch
 from rlhub.core.progress import logger
 from rlhub.core.timers import Timers
 from rlhub.dataset.dataset import Dataset, concat
-from rlhub.dataset.environments import reward_limit, scores_by_best_reward, scores_by_success, showing
+from rlhub.dataset.environments import showing
+from rlhub.dataset.scoring import reward_limit, scores_by_best_reward, scores_by_success
 from rlhub.errors import UsageError
 from rlhub.replay.buffer import cursor_behind
 from rlhub.replay.transforms import check_has_double

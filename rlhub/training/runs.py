@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from rlhub import __version__
-from rlhub.dataset.environments import corrected
+from rlhub.dataset.old_entries import corrected
 from rlhub.errors import StoreError, check_path, unknown_choice
 from rlhub.store.disk import writing_to
 from rlhub.store.staging import new_file

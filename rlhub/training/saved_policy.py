@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rlhub.dataset.dataset import Dataset
-from rlhub.dataset.environments import entry_of
+from rlhub.dataset.old_entries import entry_of
 from rlhub.dataset.tensors import checked_device
 from rlhub.errors import StoreError, UsageError
 from rlhub.training.algorithm import Algorithm

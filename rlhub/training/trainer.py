@@ -13,7 +13,7 @@ import torch
 from rlhub.core.progress import logger
 from rlhub.core.wording import counted
 from rlhub.dataset.dataset import view_behind
-from rlhub.dataset.environments import corrected
+from rlhub.dataset.old_entries import corrected
 from rlhub.errors import RlhubError, StoreError, UsageError
 from rlhub.replay.transforms import Transform
 from rlhub.samplers import Sampler

@@ -18,7 +18,8 @@ from benchmarks.writers.tfrecords import shard_bytes
 from rlhub.core import spaces
 from rlhub.core.control_suite import load_task
 from rlhub.core.spec import control_environment
-from rlhub.dataset.environments import corrected, make_env, showing
+from rlhub.dataset.environments import make_env, showing
+from rlhub.dataset.old_entries import corrected
 from rlhub.errors import FormatError, UsageError
 from rlhub.loading.registry import find_spec
 

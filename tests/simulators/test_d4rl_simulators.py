@@ -13,7 +13,8 @@ import pytest
 
 import rlhub
 from rlhub.core.spec import OLD_D4RL
-from rlhub.dataset.environments import can_be_scored, make_env, normalized_score
+from rlhub.dataset.environments import make_env
+from rlhub.dataset.scoring import can_be_scored, normalized_score
 from rlhub.errors import MissingExtraError, SimulatorError, UsageError
 
 from support.d4rl_source import D4RLSource

@@ -6,7 +6,8 @@ from click.testing import CliRunner
 
 import rlhub
 from rlhub.cli import main
-from rlhub.dataset.environments import can_be_scored, environment_named, make_env
+from rlhub.dataset.environments import environment_named, make_env
+from rlhub.dataset.scoring import can_be_scored
 from rlhub.errors import MissingExtraError
 
 

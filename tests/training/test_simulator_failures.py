@@ -140,7 +140,7 @@ def test_the_datas_own_simulator_may_be_broken_or_of_other_widths(cli, tmp_path,
 def test_a_package_that_breaks_on_import_is_named(walks, tmp_path, monkeypatch):
     (tmp_path / "broken_robots.py").write_text("assert False")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("rlhub.dataset.environments._REGISTERING_PACKAGES", ("broken_robots",))
+    monkeypatch.setattr("rlhub.dataset.simulators.registered._REGISTERING_PACKAGES", ("broken_robots",))
     (failure,) = rlhub.train(walks, "bc", env="Robot-v0", **RUN).summary["simulator_failures"]
     assert "broken_robots failed to import (AssertionError" in failure["error"]
 

@@ -1,6 +1,6 @@
-"""The simulators that rlhub drives besides Gymnasium's own, with a module for each.
+"""The simulators that rlhub drives: Gymnasium's own in `registered`, and a module for each of the `LIBRARIES`.
 
-A module has `make(environment, settings)`. From a dataset's entry and its keyword arguments, that gives a plain
+Each has `make(environment, settings)`. From a dataset's entry and its keyword arguments, that gives a plain
 Gymnasium environment whose observations, actions, rewards and time limit are the data's.
 """
 

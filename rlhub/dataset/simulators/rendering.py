@@ -4,7 +4,7 @@ import os
 import sys
 
 from rlhub.core.opengl import prepare_for_opengl
-from rlhub.dataset.environments import SimulatorMissingError
+from rlhub.dataset.simulators.failures import SimulatorMissingError
 from rlhub.errors import import_extra
 
 _PROBE = "<mujoco/>"

@@ -11,14 +11,9 @@ import numpy as np
 from rlhub.core.progress import progress_bar
 from rlhub.core.trees import Array
 from rlhub.core.wording import counted
-from rlhub.dataset.environments import (
-    SPLITS,
-    corrected,
-    normalized_score,
-    scores_by_best_reward,
-    scores_by_success,
-    showing,
-)
+from rlhub.dataset.environments import SPLITS, showing
+from rlhub.dataset.old_entries import corrected
+from rlhub.dataset.scoring import normalized_score, scores_by_best_reward, scores_by_success
 from rlhub.errors import UsageError, check_count, unknown_choice
 from rlhub.training.config import SIMULATOR_TIMEOUT, Schedule, build
 from rlhub.training.evaluation.rollout import FunctionPlayer, Player, PolicyPlayer, roll_out

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from rlhub.core.progress import logger
-from rlhub.dataset.environments import SimulatorFailedError, SimulatorMissingError, showing
+from rlhub.dataset.environments import showing
+from rlhub.dataset.simulators.failures import SimulatorFailedError, SimulatorMissingError
 from rlhub.errors import MissingExtraError, RlhubError, UsageError
 from rlhub.replay.buffer import ReplayBuffer
 from rlhub.training.config import Schedule

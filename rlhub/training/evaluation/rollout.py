@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rlhub.core.episode import ACTION, OBSERVATION
 from rlhub.core.trees import Array, Leaves, dotted, flatten, nest
-from rlhub.dataset.environments import SimulatorFailedError
+from rlhub.dataset.simulators.failures import SimulatorFailedError
 from rlhub.errors import UsageError
 from rlhub.training.acting import Agent, Percept
 from rlhub.training.evaluation.simulators import Simulator, SimulatorStuckError

@@ -11,7 +11,7 @@ import gymnasium
 from rlhub.core.opengl import has_display
 from rlhub.core.progress import logger
 from rlhub.core.trees import Array
-from rlhub.dataset.environments import SimulatorFailedError, SimulatorMissingError
+from rlhub.dataset.simulators.failures import SimulatorFailedError, SimulatorMissingError
 from rlhub.errors import RlhubError, UsageError
 from rlhub.training.config import Schedule
 from rlhub.training.evaluation.isolation import CAN_FORK, Child, CrashedError, Hung, NotPortableError, alarm

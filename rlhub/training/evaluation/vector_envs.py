@@ -11,16 +11,10 @@ from rlhub.core import spaces
 from rlhub.core.episode import ACTION, OBSERVATION
 from rlhub.core.spec import DatasetSpec
 from rlhub.core.trees import Array, Leaves, dotted, flatten
-from rlhub.dataset.environments import (
-    LONGEST_EPISODE,
-    SPLITS,
-    SimulatorFailedError,
-    corrected,
-    environment_named,
-    make_env,
-    split_settings,
-)
+from rlhub.dataset.environments import LONGEST_EPISODE, SPLITS, environment_named, make_env, split_settings
+from rlhub.dataset.old_entries import corrected
 from rlhub.dataset.simulators import TASK
+from rlhub.dataset.simulators.failures import SimulatorFailedError
 from rlhub.dataset.simulators.procgen import make_pool
 from rlhub.errors import SimulatorError, UsageError
 from rlhub.loading.registry import listed_spec

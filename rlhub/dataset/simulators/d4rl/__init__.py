@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from rlhub.core.old_mujoco import OLDEST_MUJOCO
 from rlhub.core.spec import D4RL_TASK
-from rlhub.dataset.environments import SimulatorMissingError
+from rlhub.dataset.simulators.failures import SimulatorMissingError
 from rlhub.dataset.simulators.rendering import require_renderer
 from rlhub.dataset.simulators.settings import build_env
 from rlhub.errors import SimulatorError, import_extra
