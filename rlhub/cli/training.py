@@ -69,7 +69,9 @@ def train(
 
     The settings are in docs/training.md.
     """
-    from rlhub.training import choosing, job, trainer
+    from rlhub.training import choosing
+    from rlhub.training.job import Job
+    from rlhub.training.trainer import train_one
 
     is_main_process = os.environ.get("RANK", "0") == "0"
     if not is_main_process:
@@ -82,13 +84,12 @@ def train(
         label = algo.rpartition(":")[2].lower() if ":" in algo else algo
         return _default_folder(f"{names}-{label}-seed{settings.get('seed', 0)}", options)
 
+    shares: Any = [share for listed in weights for share in listed.split(",")] or None
+    job = Job(datasets=datasets, algo=algo, settings=settings, weights=shares, **options)
     if algo == choosing.AUTO and out is None:  # The folder is named for the algorithm.
         began_as_iql = options["resume"] and folder_for("iql").exists()
-        whole = job.Job(datasets=datasets, algo=algo).dataset
-        algo = "iql" if began_as_iql else choosing.suitable_algorithm(whole, options["preset"], settings)
-    out = out or folder_for(algo)
-    shares: Any = [share for listed in weights for share in listed.split(",")] or None
-    run = trainer.train(datasets, algo, out=out, weights=shares, **options, **settings)
+        algo = "iql" if began_as_iql else choosing.suitable_algorithm(job.dataset, job.preset, settings)
+    run = train_one(job.with_algorithm(algo), out or folder_for(algo))
     if is_main_process:
         _print_run(run, as_json)
 

@@ -78,8 +78,15 @@ class Job:
     def with_seed(self, seed: int) -> "Job":
         """It shares the datasets and the run that this one has loaded."""
         _ = self.dataset, self.held_out, self.start
+        return self._with("settings", {**self.settings, "seed": seed})
+
+    def with_algorithm(self, algo: AlgorithmLike) -> "Job":
+        return self._with("algo", algo)
+
+    def _with(self, name: str, value: Any) -> "Job":
+        """Unlike `dataclasses.replace`, it keeps what has been loaded and joined."""
         job = copy.copy(self)
-        object.__setattr__(job, "settings", {**self.settings, "seed": seed})
+        object.__setattr__(job, name, value)
         return job
 
     @cached_property

@@ -17,6 +17,7 @@ from rlhub.training.presets import preset_for, preset_id
 from rlhub.training.registry import find_algorithm, imported, name_of
 from rlhub.training.runs import RunFolder
 from rlhub.training.saved_policy import with_encoder
+from rlhub.training.warm_start import OF_OBSERVATIONS
 
 _DEFAULT_STEPS = 1_000_000
 
@@ -25,15 +26,7 @@ _FREE_ON_RESUME = {"steps", "epochs", "log_every", "checkpoint_every", "eval_eve
 _FREE_ON_RESUME |= {"validate_every", "device_sampling", "cuda_graphs", "updates_per_graph", "tf32", "bfloat16"}
 _FREE_ON_RESUME |= {"simulator_timeout", "isolate_simulator"}
 # Another algorithm can only take over a run's networks if it reads observations in the same way.
-_OF_THE_INPUTS = (
-    "hidden_sizes",
-    "encoder",
-    "pixel_scale",
-    "normalize_observations",
-    "frame_stack",
-    "crop",
-    "info_inputs",
-)
+_OF_THE_INPUTS = ("hidden_sizes", "encoder", *OF_OBSERVATIONS, "info_inputs")
 
 
 @dataclass(frozen=True)
@@ -76,7 +69,7 @@ def make_plan(job: Job, saved: Mapping[str, Any] | None) -> Plan:
     """`saved` is the `run.json` of a run to resume. Its settings then stand in for the presets."""
     if isinstance(job.algo, str) and job.algo == AUTO:
         chosen = saved["algorithm"] if saved else suitable_algorithm(job.dataset, job.preset, job.settings)
-        job = replace(job, algo=chosen)
+        job = job.with_algorithm(chosen)
     name, algorithm = algorithm_for(job)
     given = _given(job.settings, name, algorithm)
     if saved is None:

@@ -18,14 +18,15 @@ from rlhub.training.preprocess import RewardScaling
 from rlhub.training.saved_policy import SavedRun, reward_scaling_of
 from rlhub.training.tensor_spec import InfoSpec, infos_of
 
-_OF_OBSERVATIONS = ("pixel_scale", "normalize_observations", "frame_stack", "crop")
+OF_OBSERVATIONS = ("pixel_scale", "normalize_observations", "frame_stack", "crop")
+"""The settings that decide what networks are shown of an observation."""
 _OF_REWARDS = ("reward_scale", "reward_shift", "return_range")
 
 
 def inherited_spec(start: SavedRun, dataset: Dataset, config: Config) -> ObsActionSpec:
     """The earlier run's scaling, with this dataset's environment if it names one."""
     settings = {"crop": Config.crop} | start.description["settings"]
-    for name in (name for name in _OF_OBSERVATIONS if settings[name] != getattr(config, name)):
+    for name in (name for name in OF_OBSERVATIONS if settings[name] != getattr(config, name)):
         raise UsageError(f"The networks of {start.label} learnt with {name}={settings[name]}. Leave that setting out.")
     began = tuple(settings.get("info_inputs", ()))
     if list(fields_in(began).items()) != list(fields_in(config.info_inputs).items()):

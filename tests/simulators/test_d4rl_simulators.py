@@ -264,6 +264,7 @@ def test_what_is_missing_or_unknown_is_named(monkeypatch):
         simulator("maze2d-open-v0")
 
 
+@pytest.mark.usefixtures("mujoco")
 @pytest.mark.filterwarnings("ignore:.*settotalmass")
 @pytest.mark.parametrize(
     ("name", "path"),
