@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from rlhub.checking.check import check
     from rlhub.checking.finding import Finding
     from rlhub.core.timers import Timers
+    from rlhub.off_policy.fqe import fqe
+    from rlhub.off_policy.ope import ope
+    from rlhub.off_policy.results import Estimate, OffPolicyResult, Ranking
     from rlhub.recording.wrappers import record
     from rlhub.replay.buffer import ReplayBuffer
     from rlhub.replay.online import OnlineBuffer
@@ -24,7 +27,6 @@ if TYPE_CHECKING:
     from rlhub.sweeps.result import Sweep
     from rlhub.sweeps.sweep import sweep
     from rlhub.training.evaluation.evaluate import Evaluation, evaluate
-    from rlhub.training.evaluation.fqe import fqe
     from rlhub.training.finetune import finetune
     from rlhub.training.policy import Policy
     from rlhub.training.result import Run
@@ -35,10 +37,13 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Dataset",
+    "Estimate",
     "Evaluation",
     "Finding",
+    "OffPolicyResult",
     "OnlineBuffer",
     "Policy",
+    "Ranking",
     "ReplayBuffer",
     "RlhubError",
     "Run",
@@ -57,6 +62,7 @@ __all__ = [
     "list_datasets",
     "load_dataset",
     "load_policy",
+    "ope",
     "push",
     "record",
     "report",
@@ -68,10 +74,13 @@ __all__ = [
 
 # Most of these need torch, which takes seconds to import, so they load on first use.
 _LAZY = {
+    "Estimate": "rlhub.off_policy.results",
     "Evaluation": "rlhub.training.evaluation.evaluate",
     "Finding": "rlhub.checking.finding",
+    "OffPolicyResult": "rlhub.off_policy.results",
     "OnlineBuffer": "rlhub.replay.online",
     "Policy": "rlhub.training.policy",
+    "Ranking": "rlhub.off_policy.results",
     "ReplayBuffer": "rlhub.replay.buffer",
     "Run": "rlhub.training.result",
     "Sweep": "rlhub.sweeps.result",
@@ -80,8 +89,9 @@ _LAZY = {
     "evaluate": "rlhub.training.evaluation.evaluate",
     "export": "rlhub.sharing.export",
     "finetune": "rlhub.training.finetune",
-    "fqe": "rlhub.training.evaluation.fqe",
+    "fqe": "rlhub.off_policy.fqe",
     "load_policy": "rlhub.training.saved_policy",
+    "ope": "rlhub.off_policy.ope",
     "push": "rlhub.sharing.push",
     "record": "rlhub.recording.wrappers",
     "report": "rlhub.reporting.report",

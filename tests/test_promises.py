@@ -25,6 +25,7 @@ from support.video import frame_numbers
 RELEASED = Path(__file__).parent / "released"
 SURFACE = RELEASED / "public.txt"
 RESULTS = (rlhub.Evaluation, rlhub.Finding, rlhub.Policy, rlhub.Run, rlhub.Sweep)
+RESULTS += (rlhub.Estimate, rlhub.OffPolicyResult, rlhub.Ranking)
 """What users get, and never make. Their members are listed under the class's bare name."""
 GIVEN = (rlhub.Dataset, algorithms.Batch, algorithms.Noise, algorithms.ObsActionSpec, algorithms.PolicyInput)
 """The same, among the names that a module exports."""

@@ -15,7 +15,7 @@ from rlhub.loading.load import load_dataset
 def _print_fitted_value(
     policy: Any, dataset: str | None, described: dict[str, Any], settings: dict[str, Any], as_json: bool
 ) -> None:
-    from rlhub.training.evaluation.fqe import fqe
+    from rlhub.off_policy.fqe import fqe
     from rlhub.training.finetune import datasets_of
 
     parts = [load_dataset(dataset)] if dataset else datasets_of(described)

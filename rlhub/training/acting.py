@@ -43,6 +43,8 @@ class Agent:
     def __init__(self, algorithms: Sequence[Algorithm], scalers: Scalers, scaling: RewardScaling) -> None:
         self.algorithm, self.spec, self.scalers, self.scaling = algorithms[0], algorithms[0].spec, scalers, scaling
         self.has_goals = isinstance(self.algorithm.sampler(), Goals)
+        self.data_digests: frozenset[str] = frozenset()
+        """Those of the datasets that its run was given."""
         self._stack, self._torch_random = SeedStack(algorithms), TorchRandom()
         self.reset(seed=0)
 

@@ -80,6 +80,14 @@ def has_discrete_actions(dataset: Dataset) -> bool:
     return space["type"] in DISCRETE_SPACES
 
 
+def actions_of(dataset: Dataset) -> tuple[TensorSpec, ...]:
+    view = view_behind(dataset)
+    leaves = spaces.leaf_spaces(view.about["action_space"], ACTION)
+    if has_discrete_actions(dataset):
+        return (category_of(ACTION, leaves[ACTION]),)
+    return tuple(action_spec(view, key, leaf) for key, leaf in sorted(leaves.items()))
+
+
 def spec_of(dataset: Dataset, config: Config) -> ObsActionSpec:
     view = view_behind(dataset)
     about = view.about
@@ -89,15 +97,11 @@ def spec_of(dataset: Dataset, config: Config) -> ObsActionSpec:
     observations = [leaf for key in sorted(observed) if (leaf := observation_spec(view, key, observed[key], config))]
     if not observations:
         raise UsageError("The observations are all text or bytes, and networks need numbers or frames.")
-    is_discrete, space = has_discrete_actions(dataset), about["action_space"]
-    assert space is not None  # has_discrete_actions refuses data without actions.
-    if is_discrete:
-        actions = [category_of(ACTION, space)]
-    else:
-        actions = [action_spec(view, key, leaf) for key, leaf in sorted(spaces.leaf_spaces(space, ACTION).items())]
+    actions, space = actions_of(dataset), about["action_space"]
+    assert space is not None  # actions_of refuses data without actions.
     return ObsActionSpec(
         observations=tuple(observations),
-        actions=tuple(actions),
+        actions=actions,
         frame_stack=config.frame_stack,
         observation_space=about["observation_space"],
         action_space=space,

@@ -11,7 +11,7 @@ from rlhub.training.evaluation.evaluate import Evaluation, evaluation_from_json
 from rlhub.training.policy import Policy, agent_of
 from rlhub.training.registry import AlgorithmLike
 from rlhub.training.runs import RunFolder
-from rlhub.training.saved_policy import SavedRun, load_policy
+from rlhub.training.saved_policy import SavedRun, load_policy, note_data
 
 Record = dict[str, Any]
 
@@ -47,6 +47,7 @@ class Run:
 
 
 def in_memory(policy: Policy, path: Path | None, description: dict[str, Any], datasets: list[Dataset]) -> SavedRun:
+    note_data(policy, description)
     algorithm = agent_of(policy).algorithm
     return SavedRun(str(path or "that was given"), description, algorithm.state_dict(), algorithm, datasets)
 

@@ -16,7 +16,7 @@ from rlhub.training.algorithm import Algorithm
 from rlhub.training.config import CUSTOM, EncoderFactory, build
 from rlhub.training.io_spec import spec_from_json
 from rlhub.training.learner import seeded
-from rlhub.training.policy import Policy
+from rlhub.training.policy import Policy, agent_of
 from rlhub.training.preprocess import RewardScaling
 from rlhub.training.registry import AlgorithmLike, Entry, find_algorithm, imported, known_as
 from rlhub.training.runs import RunFolder
@@ -71,6 +71,12 @@ def reward_scaling_of(description: Mapping[str, Any]) -> RewardScaling | None:
     return RewardScaling(**saved) if saved else None
 
 
+def note_data(policy: Policy, description: Mapping[str, Any]) -> None:
+    """Let a policy know what it was trained on, so that an evaluation on the same data can say so."""
+    sources = [description["dataset"], *description.get("sources", ())]
+    agent_of(policy).data_digests = frozenset(source["digest"] for source in sources)
+
+
 def policy_of(run: SavedRun, algo: AlgorithmLike | None, encoder: Any, device: torch.device | None) -> Policy:
     try:
         described = run.description
@@ -90,7 +96,9 @@ def policy_of(run: SavedRun, algo: AlgorithmLike | None, encoder: Any, device: t
             f"trained ({error!r:.200})."
         ) from error
     algorithm.requires_grad_(False).eval().to(device)
-    return Policy(algorithm, reward_scaling_of(described) or RewardScaling(), settings["action_scale"])
+    policy = Policy(algorithm, reward_scaling_of(described) or RewardScaling(), settings["action_scale"])
+    note_data(policy, described)
+    return policy
 
 
 def load_policy(

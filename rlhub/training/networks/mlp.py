@@ -61,7 +61,7 @@ class Xavier:
         nn.init.zeros_(bias)
 
 
-class _Ensemble(nn.Module):
+class Ensemble(nn.Module):
     """`ensemble_size` MLPs, each with an encoder of its own if that has weights."""
 
     def __init__(
@@ -70,13 +70,13 @@ class _Ensemble(nn.Module):
         config: Config,
         outputs: int,
         *,
-        extra_inputs: int,
         init: Initializer | None,
         ensemble_size: int,
-        hidden_sizes: Sequence[int] | None,
-        layer_norm: bool,
-        activation: Activation,
-        with_goal: bool,
+        extra_inputs: int = 0,
+        hidden_sizes: Sequence[int] | None = None,
+        layer_norm: bool = False,
+        activation: Activation = "relu",
+        with_goal: bool = False,
     ) -> None:
         super().__init__()
         if activation not in ("relu", "gelu"):
@@ -120,7 +120,7 @@ class _Ensemble(nn.Module):
         return hidden
 
 
-class Network(_Ensemble):
+class Network(Ensemble):
     """An encoder and an MLP, from observations to `outputs` numbers each.
 
     With `extra_inputs`, the MLP also takes that many numbers for each row, as `extra=`.
@@ -165,7 +165,7 @@ class Network(_Ensemble):
         return outputs.view(*features.shape[1:-1], outputs.shape[-1])
 
 
-class Critic(_Ensemble):
+class Critic(Ensemble):
     """An ensemble of Q-networks, for actions of any kind.
 
     With `action_size`, it scores vectors of that many numbers in place of the data's actions, such as chunks of them.
