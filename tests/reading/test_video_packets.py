@@ -4,7 +4,7 @@ import av
 import numpy as np
 import pytest
 
-from rlhub.core.video import decoding
+from rlhub.core.video import decoding, indexing
 from rlhub.core.video.decoding import decoded_field
 from rlhub.core.video.files import Video
 from rlhub.errors import DamagedFileError, FormatError, LimitError
@@ -43,6 +43,23 @@ def assert_exact(path):
 @pytest.mark.parametrize("name", ENCODINGS)
 def test_each_frame_alone_equals_a_read_from_the_start(tmp_path, name):
     assert_exact(written(tmp_path, name, ENCODINGS[name]))
+
+
+@pytest.mark.parametrize("more", [{}, {"first": -3}, {"first": 7}, {"stamps": np.cumsum(np.arange(30) % 4 + 1)}])
+def test_the_header_of_av1_lists_what_its_packets_do(tmp_path, monkeypatch, more):
+    path = written(tmp_path, "a.mp4", AV1 | more)
+    with monkeypatch.context() as patch:
+        patch.delattr(indexing, "_from_the_packets")
+        quick = Video(path, "")
+    monkeypatch.setattr(indexing, "_from_the_header", lambda *_: None)
+    np.testing.assert_equal(vars(quick._listing), vars(Video(path, "")._listing))
+
+
+def test_av1_that_is_cut_after_its_header_is_an_error(tmp_path):
+    path = written(tmp_path, "cut.mp4", AV1 | {"container_options": {"movflags": "faststart"}})
+    path.write_bytes(path.read_bytes()[: Video(path, "").track.ends[20] - 1])
+    with pytest.raises(DamagedFileError, match=r"cut\.mp4 .* missing, from packet 20 on"):
+        Video(path, "cut.mp4")
 
 
 def test_colours_that_only_the_container_names_are_followed(tmp_path):

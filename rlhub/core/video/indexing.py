@@ -1,7 +1,10 @@
 """From what a container lists of its packets to a track."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,10 @@ from rlhub.core.video.packets import CODECS, ByteSource, Codec, Track, leads_of
 from rlhub.core.video.units import parameter_sets
 
 _MOST_BLOCK_HEADER_BYTES = 16
+_MOST_BOXES = 32
+
+_Row = tuple[int, int, int, bool, bool]
+"""A packet's time stamp, start and size, and whether it is a key frame and hidden."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,24 +49,15 @@ def _codec_of(context: Any) -> Codec:
 
 
 def listing_of(container: Any, stream: Any, file: ByteSource) -> Listing:
-    """Read through a stream that PyAV has opened."""
-    first = codec = _codec_of(stream.codec_context)
-    is_matroska, changes = "matroska" in container.format.name, {}
-    rows: list[tuple[int, int, int, bool, bool]] = []
-    for packet in container.demux(stream):
-        if not packet.size or packet.pts is None:
-            continue
-        if packet.is_corrupt:
-            raise file.damaged(f"some of its frames are missing, from packet {len(rows)} on")
-        if packet.is_keyframe and (changed := _codec_from(packet, codec)) is not codec:
-            changes[len(rows)] = codec = changed
-        start = _start_in_block(packet, file) if is_matroska else packet.pos
-        rows.append((packet.pts, start, packet.size, packet.is_keyframe, packet.is_discard))
+    """List a stream that PyAV has just opened."""
+    codec = _codec_of(stream.codec_context)
+    rows = _from_the_header(container, stream, file) if codec.name == "av1" else None
+    rows, changes = (rows, {}) if rows else _from_the_packets(container, stream, file, codec)
     if not rows or len(rows) < stream.frames:
         raise file.damaged(f"some of its frames are missing, from packet {len(rows)} on")
-    stamps, starts, sizes, is_key, is_hidden = np.array(rows, np.int64).T
+    stamps, starts, sizes, is_key, is_hidden = np.fromiter(chain.from_iterable(rows), np.int64).reshape(-1, 5).T
     return Listing(
-        codec=first,
+        codec=codec,
         changes=changes,
         tick=Fraction(stream.time_base.numerator, stream.time_base.denominator),
         stamps=stamps,
@@ -68,6 +66,55 @@ def listing_of(container: Any, stream: Any, file: ByteSource) -> Listing:
         starts=starts,
         sizes=sizes,
     )
+
+
+def boxes(file: ByteSource, size: int) -> Iterator[tuple[bytes, int, int]]:
+    """The kind, start and end of an MP4 file's first outer boxes."""
+    start = 0
+    for _ in range(_MOST_BOXES):
+        if len(head := _read(file, start, min(start + 16, size)) if start < size else b"") < 8:
+            return
+        length = int.from_bytes(head[:4])
+        end = start + max(8, int.from_bytes(head[8:]) if length == 1 else length or size - start)
+        yield head[4:8], start, end
+        start = end
+
+
+def _read(file: ByteSource, start: int, end: int) -> bytes:
+    return bytes(file.read(np.array([start]), np.array([end]))[0])
+
+
+def _from_the_header(container: Any, stream: Any, file: ByteSource) -> list[_Row] | None:
+    """FFmpeg's index of a plain MP4 file, which takes a tenth of the time. Only AV1 needs nothing from its packets.
+
+    The index has the times of decoding. Those are the times of showing unless the header has offsets, in `ctts`.
+    """
+    if "mp4" not in container.format.name or len(stream.index_entries) != stream.frames:
+        return None
+    spans = [(start, min(end, container.size)) for kind, start, end in boxes(file, container.size) if kind == b"moov"]
+    if len(spans) != 1 or b"stss" not in (header := _read(file, *spans[0])) or b"ctts" in header or b"mvex" in header:
+        return None
+    rows = list(map(attrgetter("timestamp", "pos", "size", "is_keyframe", "is_discard"), stream.index_entries))
+    end = container.size
+    return rows if all(0 < size <= end - start for _, start, size, _, _ in rows) else None
+
+
+def _from_the_packets(
+    container: Any, stream: Any, file: ByteSource, codec: Codec
+) -> tuple[list[_Row], dict[int, Codec]]:
+    is_matroska, may_change = "matroska" in container.format.name, codec.name in ("h264", "hevc")
+    rows: list[_Row] = []
+    changes = {}
+    for packet in container.demux(stream):
+        if not packet.size or packet.pts is None:
+            continue
+        if packet.is_corrupt:
+            raise file.damaged(f"some of its frames are missing, from packet {len(rows)} on")
+        if may_change and packet.is_keyframe and (changed := _codec_from(packet, codec)) is not codec:
+            changes[len(rows)] = codec = changed
+        start = _start_in_block(packet, file) if is_matroska else packet.pos
+        rows.append((packet.pts, start, packet.size, packet.is_keyframe, packet.is_discard))
+    return rows, changes
 
 
 def _codec_from(key_packet: Any, codec: Codec) -> Codec:
@@ -80,8 +127,7 @@ def _codec_from(key_packet: Any, codec: Codec) -> Codec:
 
 def _start_in_block(packet: Any, file: ByteSource) -> int:
     """Matroska gives the place of a packet's block, which has a short header of its own."""
-    [block] = file.read(np.array([packet.pos]), np.array([packet.pos + packet.size + _MOST_BLOCK_HEADER_BYTES]))
-    offset = block.find(bytes(packet))
+    offset = _read(file, packet.pos, packet.pos + packet.size + _MOST_BLOCK_HEADER_BYTES).find(bytes(packet))
     return int(packet.pos + offset if offset >= 0 else -1)
 
 
