@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+LEROBOT ?= .lerobot
 BIN = $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow lint docs bench
+.PHONY: demo test test-slow lint docs bench lerobot
 
 demo: $(VENV)/.core
 	$(BIN)/rlhub train pendulum-mixed --algo iql --out runs/demo --overwrite
@@ -26,6 +27,8 @@ docs: $(VENV)/.docs
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(SUITES)
 
+lerobot: $(LEROBOT)/.installed
+
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 
@@ -46,4 +49,11 @@ $(VENV)/.oracles: $(VENV)/.test
 $(VENV)/.bench: $(VENV)/.test
 	$(INSTALL) cpprb colorama dataclasses-json gym jax scikit-learn structlog
 	$(INSTALL) --no-deps d3rlpy
+	touch $@
+
+# lerobot needs Python 3.12, and its torchcodec needs FFmpeg. Later wheels of torchcodec load only beside CUDA's torch.
+$(LEROBOT)/.installed:
+	micromamba create --quiet --yes --prefix $(abspath $(LEROBOT)) --override-channels --channel conda-forge \
+		python=3.12 pip "pytorch=2.13.0=cpu*" torchvision=0.28 ffmpeg=8
+	$(LEROBOT)/bin/python -m pip install --quiet "lerobot[lancedb-convert]==0.7.1" lancedb==0.42.1 torchcodec==0.13.0
 	touch $@
