@@ -1,6 +1,7 @@
 """Work spread over threads, for transfers and for decoders that release the GIL."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -15,9 +16,9 @@ R = TypeVar("R")
 _THREAD = threading.local()
 
 
-def cores() -> int:
+def cores(*, most: int = 8) -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, 8)
+    return min(usable or 1, most)
 
 
 class CancellableExecutor(ThreadPoolExecutor):
@@ -116,12 +117,12 @@ def read_ahead(items: Generator[T, None, None], depth: int) -> Generator[T, None
 @cache
 def _pool(_process: int) -> ThreadPoolExecutor:
     """The decoders' thread pool. Each process has its own, since threads do not survive a fork."""
-    return ThreadPoolExecutor(cores(), thread_name_prefix="rlhub-decode")
+    return ThreadPoolExecutor(cores(most=sys.maxsize), thread_name_prefix="rlhub-decode")
 
 
-def in_runs(work: Callable[[range], None], count: int, *, least: int = 8) -> None:
-    """Call `work` on runs that together cover `range(count)`, one for each core."""
-    runs = max(1, min(cores(), count // least))
+def in_runs(work: Callable[[range], None], count: int, *, least: int = 8, threads: int | None = None) -> None:
+    """Call `work` on runs that together cover `range(count)`, one for each thread. By default those are `cores()`."""
+    runs = max(1, min(threads or cores(), count // least))
     parts: Sequence[range] = [range(count * run // runs, count * (run + 1) // runs) for run in range(runs)]
     others = [_pool(os.getpid()).submit(work, part) for part in parts[1:]]
     work(parts[0])

@@ -1,3 +1,4 @@
+import av
 import numpy as np
 import pytest
 
@@ -13,6 +14,7 @@ ENCODINGS = {
     "av1.mp4": {"codec": "libsvtav1", "options": {"g": "2", "preset": "12"}},
     "hevc.mp4": {"codec": "libx265", "options": {"g": "12", "x265-params": "log-level=0"}},
     "matroska.mkv": {},
+    "mpeg4.mp4": {"codec": "mpeg4"},
 }
 
 
@@ -54,6 +56,16 @@ def test_damage_is_reported(tmp_path, damage):
     path.write_bytes(changed.get(damage, data[:half]))
     with pytest.raises(DamagedFileError, match=r"bad\.mp4"):
         Video(path, "bad.mp4").frames(np.arange(20))
+
+
+@pytest.mark.parametrize("codec", ["libx264", "mpeg4"])
+def test_a_broken_packet_is_named_by_its_frame(tmp_path, codec):
+    path = write_video(tmp_path / "bad.mp4", numbered_frames(range(12)), codec=codec, options={"g": "4", "bf": "0"})
+    with av.open(str(path)) as file:
+        packet, data = list(file.demux(video=0))[6], path.read_bytes()
+    path.write_bytes(data[: packet.pos] + bytes(packet.size) + data[packet.pos + packet.size :])
+    with pytest.raises(DamagedFileError, match=r"frame 6 of bad\.mp4 cannot be decoded"):
+        Video(path, "bad.mp4", "bad.mp4").frames(np.arange(12))
 
 
 def test_a_list_of_other_files_is_not_followed(tmp_path):

@@ -9,7 +9,7 @@ from rlhub.core.video.decoding import decoded_field
 from rlhub.core.video.files import Video
 from rlhub.errors import DamagedFileError, FormatError, LimitError
 
-from support.video import AV1, HEVC, decoded, h264, joined, moving_scene, write_video
+from support.video import AV1, HEVC, decoded, h264, joined, moving_scene, remuxed, with_parameters, write_video
 
 ENCODINGS = {
     "b-frames.mp4": h264("b-adapt=0"),
@@ -75,6 +75,49 @@ def test_joined_videos_keep_their_own_parameters(tmp_path, carried_in):
     path = joined(tmp_path / "joined.mp4", parts, carried_in=carried_in)
     np.testing.assert_array_equal(decoded(path), np.concatenate([decoded(part) for part in parts]))
     assert_exact(path)
+
+
+def test_parameters_that_change_inside_a_group_reach_no_other_pass(tmp_path):
+    plain, other = (written(tmp_path, f"{qp}.mp4", h264(f"bframes=0:cabac=0:qp={qp}")) for qp in (20, 24))
+    with av.open(str(other)) as file:
+
+        def change(number, packet):
+            return with_parameters(packet, file.streams.video[0], "a packet") if number == 27 else packet
+
+        path = remuxed(tmp_path / "changing.mp4", plain, change)
+    video, expected = Video(path, ""), decoded(path)
+    assert (expected[28] != decoded(plain)[28]).any()
+    for position in (28, 3):
+        np.testing.assert_array_equal(video.frames(np.array([position]))[0], expected[position])
+
+
+def test_av1_with_a_false_key_frame_is_read_from_the_true_one_before(tmp_path):
+    path = written(tmp_path, "a.mp4", AV1)
+    expected, data = decoded(path), bytearray(path.read_bytes())
+    second_key = data.rindex(b"stss") + 16
+    assert int.from_bytes(data[second_key : second_key + 4]) == 9
+    data[second_key : second_key + 4] = (12).to_bytes(4)
+    path.write_bytes(data)
+    np.testing.assert_array_equal(Video(path, "").frames(np.array([12])), expected[[12]])
+
+
+@pytest.mark.parametrize("settings", [h264("qp=1"), AV1, HEVC], ids=["h264", "av1", "hevc"])
+@pytest.mark.parametrize(("colorspace", "red", "blue"), [(1, 0.2126, 0.0722), (6, 0.299, 0.114)], ids=["709", "601"])
+@pytest.mark.parametrize("is_full", [False, True])
+def test_colours_follow_the_standards_formula(tmp_path, settings, colorspace, red, blue, is_full):
+    planes = np.repeat(np.uint8([90, 90, 90, 90, 100, 200]), 16 * 64).reshape(1, 96, 64)
+    tags = {"colorspace": colorspace, "color_range": 1 + is_full}
+    with av.open(str(tmp_path / "a.mp4"), "w") as file:
+        stream = file.add_stream(settings.get("codec", "libx264"), 30, settings["options"], height=64, width=64)
+        frame = av.VideoFrame.from_ndarray(planes[0], format="yuv420p")
+        for name, value in tags.items():
+            setattr(stream.codec_context, name, value)
+            setattr(frame, name, value)
+        file.mux([*stream.encode(frame), *stream.encode()])
+    luma, chroma = (90, 1) if is_full else ((90 - 16) * 255 / 219, 255 / 224)
+    r, b = luma + 2 * (1 - red) * chroma * (200 - 128), luma + 2 * (1 - blue) * chroma * (100 - 128)
+    found = Video(tmp_path / "a.mp4", "").frames(np.array([0]))[0, 32, 32]
+    np.testing.assert_allclose(found, [r, (luma - red * r - blue * b) / (1 - red - blue), b], atol=3)
 
 
 def test_a_file_that_was_cut_at_an_open_group_gives_the_frames_after_the_cut(tmp_path):
@@ -147,6 +190,17 @@ def test_a_field_beyond_the_limit_on_expansion_is_refused(tmp_path, monkeypatch)
     monkeypatch.setattr(decoding, "VIDEO", (0, 2))
     with pytest.raises(LimitError, match="its video would unpack"):
         decoded_field(Video(written(tmp_path, "a.mp4", h264()), "").field(np.arange(30)))
+
+
+def test_large_frames_take_more_cores_than_small_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64))
+    asked, in_runs = [], decoding.in_runs
+    monkeypatch.setattr(
+        decoding, "in_runs", lambda *given, **how: asked.append(how["threads"]) or in_runs(*given, **how)
+    )
+    for sides in ((96, 96), (480, 640)):
+        Video(write_video(tmp_path / "a.mp4", np.zeros((1, *sides, 3), np.uint8)), "").frames(np.array([0]))
+    assert asked == [8, 33]
 
 
 def test_other_codecs_are_decoded_at_once(tmp_path):

@@ -138,6 +138,7 @@ def test_a_batch_takes_one_pass_for_each_key_frame(tmp_path, passes):
 
 def test_a_scan_does_not_go_back_to_the_key_frame_for_each_row(tmp_path, passes, monkeypatch):
     video, raw = both(robot(tmp_path / "robot", **h264("keyint=99")))
+    passes.clear()
     monkeypatch.setattr(scans, "_WINDOWS", {})
     monkeypatch.setattr(scans, "_WINDOW_BYTES", 20 * 48 * 64 * 3)
     for step in range(len(raw)):

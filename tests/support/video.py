@@ -54,14 +54,25 @@ def joined(path, parts, *, carried_in="first packet", colours=None, skipped=0):
                 for name, value in (colours or {}).items():
                     setattr(stream.codec_context, name, value)
                 for place, old in enumerate([packet for packet in source.demux(given) if packet.size][skipped:]):
-                    packet = _with_parameters(old, given, carried_in) if number and not place else old
+                    packet = with_parameters(old, given, carried_in) if number and not place else old
                     packet.pts, packet.dts, packet.stream = old.pts + offset, old.dts + offset, stream
                     file.mux(packet)
                 offset += given.duration
     return path
 
 
-def _with_parameters(packet, stream, carried_in):
+def remuxed(path, source, change):
+    """A copy in which each packet is `change(number, packet)`."""
+    with av.open(str(source)) as given, av.open(str(path), "w") as file:
+        stream = file.add_stream_from_template(given.streams.video[0], opaque=True)
+        for number, old in enumerate([packet for packet in given.demux(video=0) if packet.size]):
+            packet = change(number, old)
+            packet.pts, packet.dts, packet.stream = old.pts, old.dts, stream
+            file.mux(packet)
+    return path
+
+
+def with_parameters(packet, stream, carried_in):
     extradata = stream.codec_context.extradata
     if carried_in == "sample entry":
         kind = av.packet.packet_sidedata_type_from_literal("new_extradata")
@@ -73,7 +84,7 @@ def _with_parameters(packet, stream, carried_in):
     end = 8 + int.from_bytes(extradata[6:8])
     sets = extradata[8:end], extradata[end + 3 : end + 3 + int.from_bytes(extradata[end + 1 : end + 3])]
     fresh = av.Packet(b"".join(len(unit).to_bytes(4) + unit for unit in sets) + bytes(packet))
-    fresh.is_keyframe, fresh.time_base, fresh.duration = True, packet.time_base, packet.duration
+    fresh.is_keyframe, fresh.time_base, fresh.duration = packet.is_keyframe, packet.time_base, packet.duration
     return fresh
 
 

@@ -1,6 +1,7 @@
 """Any frames of a track, decoded with one pass for each key frame, on all cores."""
 
 import math
+import multiprocessing
 import threading
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -10,15 +11,16 @@ import numpy as np
 
 from rlhub.core.images import resized
 from rlhub.core.limits import VIDEO, check_expansion
-from rlhub.core.threads import in_runs
+from rlhub.core.threads import cores, in_runs
 from rlhub.core.trees import Array, aligned_bytes
 from rlhub.core.video.packets import DEEP_GREY, Codec, Track, by_track, numbers_in
-from rlhub.core.video.units import earlier_start, is_disposable
+from rlhub.core.video.units import earlier_start, is_disposable, parameter_sets
 from rlhub.errors import FormatError, import_extra
 
 _IDLE_DECODERS = 4
 """For each thread. One holds a few frames."""
 _BYTES_AT_ONCE = 32 << 20
+_PIXELS_FOR_A_THREAD = 96 * 96
 _DECODERS = {"av1": "libdav1d"}  # FFmpeg's own needs a graphics card.
 _THREAD = threading.local()
 
@@ -121,6 +123,7 @@ class _Pass(NamedTuple):
     places: dict[int, list[Array]]
     """Where the frame of each wanted packet goes."""
     keeps_codec: bool
+    """Whether it leaves the decoder fit for the next pass, with the parameters that it began with."""
 
 
 def decoded(track: Track, packets: Array) -> Array:
@@ -169,12 +172,14 @@ def decode(requests: Iterable[Wanted]) -> None:
 def _passes(track: Track, firsts: Array, lasts: Array, places: Iterable[Any]) -> list[_Pass]:
     packets, bounds = track.read(numbers_in(firsts, lasts)), pairwise([0, *np.cumsum(lasts + 1 - firsts).tolist()])
     codecs = track.clip_codecs[track.clips_of(np.stack([firsts, lasts], axis=1))].tolist()
-    return [
-        _Pass(track, track.codecs[codec], first, packets[start:end], wanted, codec == last_codec)
-        for first, (start, end), wanted, (codec, last_codec) in zip(
-            firsts.tolist(), bounds, places, codecs, strict=True
+    passes = []
+    for first, (start, end), wanted, (number, last) in zip(firsts.tolist(), bounds, places, codecs, strict=True):
+        codec, own = track.codecs[number], packets[start:end]
+        keeps_codec = number == last and (
+            codec.name == "av1" or all(parameter_sets(packet, codec) in (b"", codec.headers) for packet in own[1:])
         )
-    ]
+        passes.append(_Pass(track, codec, first, own, wanted, keeps_codec))
+    return passes
 
 
 def _run_all(passes: list[_Pass]) -> None:
@@ -192,7 +197,14 @@ def _run_all(passes: list[_Pass]) -> None:
         finally:
             waiting.clear()  # After an error or Ctrl-C, the other threads stop too.
 
-    in_runs(work, len(passes), least=1)
+    in_runs(work, len(passes), least=1, threads=_threads_for(passes))
+
+
+def _threads_for(passes: list[_Pass]) -> int:
+    """Large frames keep many cores busy, while small ones would only queue for the GIL. Workers share the cores."""
+    if not passes or multiprocessing.parent_process():
+        return cores()
+    return max(cores(), cores(most=passes[0].codec.height * passes[0].codec.width // _PIXELS_FOR_A_THREAD))
 
 
 def _run_or_go_back(one: _Pass) -> None:

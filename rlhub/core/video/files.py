@@ -14,7 +14,7 @@ from rlhub.core.limits import VIDEO, check_expansion
 from rlhub.core.source import Source
 from rlhub.core.threads import cores, in_runs
 from rlhub.core.trees import Array
-from rlhub.core.video.decoding import Colours, pyav, refuse_damage
+from rlhub.core.video.decoding import Colours, decoded, pyav, refuse_damage
 from rlhub.core.video.indexing import Listing, listing_of, track_of
 from rlhub.core.video.packets import FileBytes, Track, frame_layout, video_field
 from rlhub.core.wording import counted
@@ -64,9 +64,8 @@ class Video:
 
     def positions(self, numbers: Array, fps: float) -> Array:
         """Where the frames shown at `numbers / fps` seconds are. Whole numbers do not drift as times do."""
-        ticks = self.times * fps
-        found: Array = np.searchsorted(ticks, numbers - 0.5)
-        counts = np.searchsorted(ticks, numbers + 0.5) - found
+        found: Array = np.searchsorted(self.times, (numbers - 0.5) / fps)
+        counts = np.searchsorted(self.times, (numbers + 0.5) / fps) - found
         if (counts != 1).any():
             row = int((counts != 1).argmax())
             raise FormatError(
@@ -90,13 +89,17 @@ class Video:
 
     def frames(self, positions: Array) -> Array:
         """The frames at these positions, as uint8 RGB. Grey of over 8 bits, which is depth, is uint16 (H, W, 1)."""
-        if (np.diff(positions) <= 0).any():
-            distinct, order = np.unique(positions, return_inverse=True)
-            return self.frames(distinct)[order]
-        stamps = self._stamps[positions]
-        shape = (len(stamps), *self._shape)
-        check_expansion(self.label, math.prod(shape), self._path.stat().st_size, VIDEO)
-        frames = np.empty(shape, self.dtype)
+        check_expansion(self.label, len(positions) * math.prod(self._shape), self._path.stat().st_size, VIDEO)
+        if self.track:
+            return decoded(self.track, self._packets[positions])
+        if (np.diff(positions) > 0).all():
+            return self._by_seeking(self._stamps[positions])
+        distinct, order = np.unique(positions, return_inverse=True)
+        return self._by_seeking(self._stamps[distinct])[order]
+
+    def _by_seeking(self, stamps: Array) -> Array:
+        """For the codecs that have no track, and so are read through their container."""
+        frames = np.empty((len(stamps), *self._shape), self.dtype)
         # Threads part at key frames, so that no frame is decoded twice.
         threads = max(1, min(cores(), len(stamps) // _LEAST_FRAMES_A_THREAD))
         groups = np.searchsorted(self._key_stamps, stamps, side="right")
@@ -126,26 +129,25 @@ class Video:
             refuse_damage(stream.codec_context)
             if key:
                 container.seek(int(self._key_stamps[key]), stream=stream)
-            if not self._fill(container.decode(stream), stamps, out):
-                raise self._bytes.damaged("a frame that it lists cannot be decoded")
+            if (sound := self._fill(container.decode(stream), stamps, out)) < len(stamps):
+                frame = np.searchsorted(self._stamps, stamps[sound])
+                raise self._bytes.damaged(f"frame {frame} of {self._name} cannot be decoded")
 
-    def _fill(self, decoded: Iterator[Any], stamps: list[int], out: Array) -> bool:
-        """Whether every wanted frame arrived."""
+    def _fill(self, frames: Iterator[Any], stamps: list[int], out: Array) -> int:
+        """How many of the wanted frames arrived, before one was missing or corrupt."""
         colours, row = Colours(self._listing.codec.pix_fmt), 0
-        for frame in decoded:
-            if frame.is_corrupt:
-                raise self._bytes.damaged("a frame is corrupt")
-            if frame.pts is None or frame.pts > stamps[row]:
-                return False
-            if frame.pts < stamps[row]:
-                continue
-            if (frame.height, frame.width) != self._shape[:2]:
-                raise FormatError(f"{self.label} changes its frame size at {frame.time:.3f} s")
-            out[row] = colours.pixels(frame)
-            row += 1
-            if row == len(stamps):
-                return True
-        return False
+        with suppress(pyav().FFmpegError):
+            for frame in frames:
+                if frame.is_corrupt or frame.pts is None or frame.pts > stamps[row]:
+                    break
+                if frame.pts < stamps[row]:
+                    continue
+                if (frame.height, frame.width) != self._shape[:2]:
+                    raise FormatError(f"{self.label} changes its frame size at {frame.time:.3f} s")
+                out[row] = colours.pixels(frame)
+                if (row := row + 1) == len(stamps):
+                    break
+        return row
 
 
 def read_video(source: Source, name: str = "") -> Array:

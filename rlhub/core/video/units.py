@@ -1,4 +1,4 @@
-"""What the start of an H.264 or HEVC packet says. In MP4 a packet is a row of units, each after its length."""
+"""What the start of a packet says. In MP4, one of H.264 or HEVC is a row of units, each after its length."""
 
 import math
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ _LENGTH_SIZE_AT = {"h264": 4, "hevc": 21}
 _PARAMETER_SETS = {"h264": (7, 8), "hevc": (32, 33, 34)}
 _PICTURES = {"h264": range(1, 6), "hevc": range(32)}
 _H264_REMARKS, _H264_UNREFERENCED_SLICE = (6, 9), 1
+_AV1_DELIMITER, _AV1_SEQUENCE_HEADER = b"\x12\x00", b"\x0a"
 _FRESH_STARTS = {"h264": (5,), "hevc": range(16, 24)}
 
 
@@ -58,7 +59,7 @@ def earlier_start(track: Track, key: int, most_keys: float = math.inf) -> int:
 
 
 def _stands_alone(track: Track, key: int, codec: Codec) -> bool:
-    if codec.name not in _FRESH_STARTS:
-        return True
     [packet] = track.read(np.array([key]))
+    if codec.name == "av1":
+        return packet.removeprefix(_AV1_DELIMITER)[:1] == _AV1_SEQUENCE_HEADER
     return any(kind in _FRESH_STARTS[codec.name] for kind, _, _ in _leading_units(packet, codec))
