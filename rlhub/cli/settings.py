@@ -10,6 +10,7 @@ import click
 from rlhub.cli.config import Config
 from rlhub.cli.options import pairs
 from rlhub.errors import UsageError
+from rlhub.samplers import BlockShuffle
 
 env_option = click.option("--env", metavar="ID", help="A Gymnasium id to evaluate in. By default, the data's.")
 device_option = click.option("--device", metavar="NAME", help="Such as cpu or cuda. By default a GPU, if there is one.")
@@ -63,6 +64,14 @@ _config_option = click.option(
 
 def start_options(command: Callable[..., None]) -> Callable[..., None]:
     """The options of a run that starts on offline data."""
+    command = click.option(
+        "--block-shuffle",
+        "sampler",
+        type=click.IntRange(1),
+        metavar="STEPS",
+        callback=lambda _context, _option, size: size and BlockShuffle(block_size=size),
+        help="Shuffle blocks of this many steps, so that a stream makes few requests.",
+    )(command)
     command = click.option("--init-from", metavar="RUN", help="Start from the networks and scaling of this run.")(
         command
     )

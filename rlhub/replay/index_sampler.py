@@ -18,7 +18,7 @@ from rlhub.core.trees import Array
 from rlhub.dataset.gather import lazy
 from rlhub.dataset.sampleable import ValidIndices
 from rlhub.dataset.view import index_dtype
-from rlhub.errors import UsageError
+from rlhub.errors import UsageError, check_count
 from rlhub.replay.epochs import Epoch
 from rlhub.samplers import Draw, Sampler
 
@@ -99,9 +99,12 @@ class _Shuffles:
         self._epoch_rows = epoch_rows or self._length
         self._laps = len(range(0, self._epoch_rows, len(range(0, size, shard.count))))
         """How many permutations an epoch has."""
-        self._number, self._order = -1, np.empty(0, np.int64)
+        self._number, self._order, self._blocks = -1, np.empty(0, np.int64), (1, 1)
 
-    def read(self, first: int, count: int) -> Array:
+    def read(self, first: int, count: int, blocks: tuple[int, int]) -> Array:
+        """`blocks` is their size, and how many are mixed."""
+        if blocks != self._blocks:
+            self._number, self._blocks = -1, blocks
         if not self._length:
             raise UsageError(f"Some of the {self._shard.count} shards have no step to shuffle. Use fewer workers.")
         pieces = [np.empty(0, np.int64)]
@@ -116,16 +119,33 @@ class _Shuffles:
 
     def _shuffle(self, number: int) -> None:
         self._number, self._order = -1, np.empty(0, np.int64)  # Freed before the next one is made.
-        order = np.arange(self._size, dtype=index_dtype(self._size))
         seed, source = self._key
         bits = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(_SHUFFLE, source, number)))
+        order = self._by_steps(bits) if self._blocks[0] == 1 else self._by_blocks(np.random.Generator(bits))
+        self._order, self._number = order, number
+
+    def _by_steps(self, bits: np.random.PCG64) -> Array:
+        order = np.arange(self._size, dtype=index_dtype(self._size))
         if self._size in _COMPILED_SHUFFLES:
             from rlhub.replay.shuffling import shuffle
 
             shuffle(order, bits)
         else:
             np.random.Generator(bits).shuffle(order)
-        self._order, self._number = np.ascontiguousarray(order[self._shard.number :: self._shard.count]), number
+        return np.ascontiguousarray(order[self._shard.number :: self._shard.count])
+
+    def _by_blocks(self, generator: np.random.Generator) -> Array:
+        """A shard takes one stretch of the shuffled blocks, so that only those at its two ends are shared."""
+        size, mixed = min(self._blocks[0], self._size), self._blocks[0] * self._blocks[1]
+        dtype = index_dtype(self._size + size)
+        starts = generator.permutation(np.arange(0, self._size, size, dtype=dtype))
+        steps = (starts[:, None] + np.arange(size, dtype=dtype)).ravel()
+        shortest, longer = divmod(self._size, self._shard.count)
+        first = self._shard.number * shortest + min(self._shard.number, longer)
+        order: Array = steps[steps < self._size][first : first + self._length].copy()
+        for start in range(0, len(order), mixed):
+            generator.shuffle(order[start : start + mixed])
+        return order
 
 
 class _Source:
@@ -168,8 +188,9 @@ class _Draw(Draw):
         numbers *= self.size
         return numbers.astype(np.int64)
 
-    def shuffled(self) -> Array:
-        return self._source.shuffles.read(self._first, self.count)
+    def shuffled(self, *, block_size: int = 1, blocks_at_once: int = 1) -> Array:
+        blocks = check_count("block_size", block_size), check_count("blocks_at_once", blocks_at_once)
+        return self._source.shuffles.read(self._first, self.count, blocks)
 
     def weighted(self, *, beta: float | None = None) -> Array:
         if self._source.tree is None:

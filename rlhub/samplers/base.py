@@ -58,8 +58,11 @@ class Draw(ABC):
         """Valid steps, all equally likely, with replacement."""
 
     @abstractmethod
-    def shuffled(self) -> Array:
-        """The next valid steps of a permutation, which ranks share out and which is renewed when it is used up."""
+    def shuffled(self, *, block_size: int = 1, blocks_at_once: int = 1) -> Array:
+        """The next valid steps of a permutation, which ranks share out and which is renewed when it is used up.
+
+        With a `block_size` above 1, it is the permutation that `BlockShuffle` describes.
+        """
 
     @abstractmethod
     def weighted(self, *, beta: float | None = None) -> Array:

@@ -53,6 +53,39 @@ class Epochs(Sampler):
 
 
 @dataclass(frozen=True, kw_only=True)
+class BlockShuffle(Epochs):
+    """`Epochs` that shuffles blocks of consecutive steps, and then the steps of several blocks among each other.
+
+    A stream then needs about one request for each block, and not one for each step. In return a batch holds steps of
+    only a few blocks. Each rank gets blocks of its own.
+
+    Args:
+        block_size: How many consecutive valid steps make a block.
+        blocks_at_once: How many blocks have their steps shuffled together.
+        drop_last: Leave out an epoch's last batch if it is short, and the steps that not all ranks have a match for.
+        over: The layout to draw. By default, single steps.
+
+    Example:
+        >>> import rlhub
+        >>> sampler = rlhub.samplers.BlockShuffle(block_size=50, blocks_at_once=4)
+        >>> batch = rlhub.ReplayBuffer(rlhub.load_dataset("pendulum-mixed"), 100, sampler=sampler).sample()
+        >>> len((batch["index"] // 50).unique())
+        4
+    """
+
+    block_size: int = 128
+    blocks_at_once: int = 64
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("block_size", self.block_size)
+        check_count("blocks_at_once", self.blocks_at_once)
+
+    def choose(self, draw: Draw) -> Any:
+        return draw.shuffled(block_size=self.block_size, blocks_at_once=self.blocks_at_once)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Prioritized(Sampler):
     """Valid steps in proportion to `(priority + epsilon) ** alpha`, with replacement. All start at priority 1.
 
