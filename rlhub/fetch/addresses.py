@@ -59,6 +59,15 @@ def is_in_bucket(url: str) -> bool:
     return url.startswith(("s3://", "gs://"))
 
 
+def as_folder(url: str) -> str:
+    return url.removesuffix("/") + "/"
+
+
+def url_in(folder: str, name: str) -> str:
+    """The URL of a file in the folder at a URL."""
+    return folder + (check_name(name) if is_in_bucket(folder) else quote(check_name(name)))
+
+
 def _relative(url: str) -> str:
     parts = urlsplit(url)
     return quote(url.partition("://")[2]) if is_in_bucket(url) else parts.netloc.rpartition("@")[2] + parts.path

@@ -14,6 +14,7 @@ from rlhub.core.spec import Origin
 from rlhub.errors import DownloadError, UnreachableError, import_extra
 from rlhub.fetch.addresses import check_online, shown
 from rlhub.fetch.files import NotFoundError, RemoteFile, StartOverError, open_spool
+from rlhub.fetch.http import MOST_CONNECTIONS
 from rlhub.fetch.replies import quoted
 from rlhub.store.manifest import digest_of
 
@@ -35,10 +36,14 @@ class Bucket:
 
         if self._scheme not in fsspec.registry:
             import_extra(_LIBRARIES[self._scheme], extra=self._scheme, purpose=f"Reading {self._scheme}://")
+        if self._scheme == "s3":  # Its client has 10 connections by default.
+            configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+            options["config_kwargs"] = {"max_pool_connections": MOST_CONNECTIONS} | configured
         return fsspec.filesystem(self._scheme, skip_instance_cache=True, use_listings_cache=False, **options)
 
     def ask(self, url: str, question: Callable[[Any], T]) -> T:
         """Call the bucket's library, which retries. Of errors other than the host's, the text may quote a key."""
+        check_online(url)
         try:
             try:
                 return question(self._files)
@@ -59,6 +64,17 @@ class Bucket:
 
     def is_folder(self, url: str) -> bool:
         return self.ask(url, lambda files: bool(files.info(url)["type"] == "directory"))
+
+    def state(self, url: str) -> tuple[int, str | None]:
+        """An object's size, and its version if it has one."""
+        info = self.ask(url, lambda files: files.info(url))
+        if info["type"] != "file":
+            raise NotFoundError(f"{shown(url)}: it is a folder")
+        marks = [info.get(name) for name in _VERSION_KEYS]
+        return info["size"], str(marks) if any(marks) else None
+
+    def range(self, url: str, start: int, stop: int) -> bytes:
+        return self.ask(url, lambda files: bytes(files.cat_file(url, start=start, end=stop)))
 
     def names(self, url: str) -> list[str]:
         root = url.partition("://")[2]
@@ -87,20 +103,14 @@ class BucketFile(RemoteFile):
     def __init__(self, origin: Origin, bucket: Bucket, folder: Path) -> None:
         super().__init__(origin)
         self._bucket = bucket
-        self._size, self._version = self._state()
+        self._size, self._version = bucket.state(origin.url)
         # Without a version, nothing shows that an earlier run's bytes are of the same file.
         self._spool = folder / f"{digest_of([origin.url, self._size, self._version or uuid.uuid4().hex])[:32]}.part"
 
-    def _state(self) -> tuple[int, str | None]:
-        info = self._bucket.ask(self.origin.url, lambda files: files.info(self.origin.url))
-        if info["type"] != "file":
-            raise NotFoundError(f"{self.label}: it is a folder")
-        marks = [info.get(name) for name in _VERSION_KEYS]
-        return info["size"], str(marks) if any(marks) else None
-
     def is_current(self) -> bool | None:
         try:
-            return self._state() == (self._size, self._version) and (True if self._version else None)
+            is_same = self._bucket.state(self.origin.url) == (self._size, self._version)
+            return is_same and (True if self._version else None)
         except NotFoundError:
             return False
 
@@ -113,8 +123,7 @@ class BucketFile(RemoteFile):
         self.checked, self.is_doubtful = None, False
 
     def _range(self, start: int, stop: int) -> bytes:
-        url = self.origin.url
-        data: bytes = self._bucket.ask(url, lambda files: files.cat_file(url, start=start, end=stop))
+        data = self._bucket.range(self.origin.url, start, stop)
         # After each range, since a sample never reaches the last one.
         if len(data) != stop - start or self.is_current() is False:
             self.discard()

@@ -25,6 +25,10 @@ class NotMirroredError(NotFoundError, UnreachableError):
     """The mirror lacks the file, and its host is not asked."""
 
 
+class HubOfflineError(UnreachableError):
+    """The Hub is not asked, since its client's switch for that is set."""
+
+
 class StartOverError(DownloadError):
     """The bytes handed out so far cannot be trusted, but a clean transfer may work."""
 

@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 PAUSES = (0.5, 1.0, 2.0, 4.0, 8.0, 15.0, 15.0)
 """Seconds to wait before each retry. The count starts again whenever new bytes have arrived."""
+MOST_CONNECTIONS = 64
+"""How many are kept open to one host."""
 _FEW_RETRIES = 3
 """For a failure that time is unlikely to mend, or once the tries themselves have outlasted a short outage."""
 _SHORT_OUTAGE = 60.0
@@ -127,7 +129,7 @@ class _OwnCredentials(requests.Session):
 @cache
 def _connections(_process: int) -> requests.adapters.HTTPAdapter:
     """Open connections, which spare each of many small files its handshakes. A forked process needs its own."""
-    return requests.adapters.HTTPAdapter(pool_maxsize=16)
+    return requests.adapters.HTTPAdapter(pool_maxsize=MOST_CONNECTIONS)
 
 
 def request(url: str, headers: Mapping[str, str], *, method: str = "GET", netrc: bool = True) -> requests.Response:
@@ -140,6 +142,27 @@ def request(url: str, headers: Mapping[str, str], *, method: str = "GET", netrc:
         response = session.request(method, url, headers=dict(headers), stream=True, timeout=timeout())
     _answered.add(urlsplit(url).netloc)
     return response
+
+
+class Repeater:
+    """Sends the last request that led to a reply again, with other headers.
+
+    That spares the redirects, which the Hub counts against its rate limit, and the work of preparing a request.
+    """
+
+    def __init__(self, response: requests.Response) -> None:
+        self._request, self._url = response.request, response.url
+        self._settings = requests.Session().merge_environment_settings(self._url, {}, True, None, None)
+        self.has_worked = False
+
+    def send(self, headers: Mapping[str, str]) -> requests.Response:
+        check_online(self._url)
+        request = self._request.copy()
+        request.headers.update(headers)
+        with network_errors(self._url):
+            response = _connections(os.getpid()).send(request, timeout=timeout(), **self._settings)
+        self.has_worked |= response.ok
+        return response
 
 
 @contextmanager

@@ -19,9 +19,9 @@ from huggingface_hub import constants
 from huggingface_hub.utils import get_token_to_send  # type: ignore[attr-defined]
 
 from rlhub.core.source import file_chunks
-from rlhub.errors import DownloadError, UnreachableError
+from rlhub.errors import DownloadError
 from rlhub.fetch.addresses import HubAddress, check_online, shown
-from rlhub.fetch.files import NotFoundError
+from rlhub.fetch.files import HubOfflineError, NotFoundError
 from rlhub.fetch.http import TransientError, complaint, network_errors, request, retrying, status_error
 
 _SIGN_IN = "run `hf auth login`, or set HF_TOKEN"
@@ -37,7 +37,7 @@ def endpoint() -> str:
 def check_hub_online(url: str) -> None:
     check_online(url)
     if constants.HF_HUB_OFFLINE:
-        raise UnreachableError(f"{shown(url)}: not requested, because HF_HUB_OFFLINE is set")
+        raise HubOfflineError(f"{shown(url)}: not requested, because HF_HUB_OFFLINE is set")
 
 
 def hub_request(url: str, headers: dict[str, str], method: str = "GET") -> requests.Response:

@@ -5,13 +5,12 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
-from rlhub.core.source import CHUNK_BYTES, Source, check_name, is_litter
+from rlhub.core.source import CHUNK_BYTES, Source, is_litter
 from rlhub.core.spec import Origin
 from rlhub.core.threads import ordered_map
 from rlhub.errors import CannotListError, DownloadError
-from rlhub.fetch.addresses import hub_address, is_in_bucket, mirrored, own_name, place_in, shown
+from rlhub.fetch.addresses import hub_address, is_in_bucket, mirrored, own_name, place_in, shown, url_in
 from rlhub.fetch.buckets import Bucket, BucketFile
 from rlhub.fetch.files import NotFoundError, NotMirroredError, RemoteFile, StartOverError
 from rlhub.fetch.http_file import HttpFile
@@ -62,7 +61,7 @@ class RemoteSource(Source):
         return {name: file for name, file in sorted(self._files.copy().items()) if file.begun}
 
     def _new_file(self, name: str) -> RemoteFile:
-        url = self._origin.url + (check_name(name) if is_in_bucket(self._origin.url) else quote(check_name(name)))
+        url = url_in(self._origin.url, name)
         origin = replace(self._known.get(name, Origin(url)), url=url) if name else self._origin
         if self._hub:
             from rlhub.fetch.hub_files import hub_file
