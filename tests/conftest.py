@@ -1,5 +1,6 @@
 import os
 import socket
+import sys
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -119,6 +120,53 @@ def hub(monkeypatch):
     with Hub() as running:
         monkeypatch.setenv("HF_ENDPOINT", running.url)
         yield running
+
+
+@pytest.fixture
+def s3(monkeypatch, tmp_path):
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    monkeypatch.delenv("RLHUB_MIRROR")
+    settings = {
+        "ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()),
+        "ACCESS_KEY_ID": "test",
+        "SECRET_ACCESS_KEY": "test",
+        "DEFAULT_REGION": "us-east-1",
+        "EC2_METADATA_DISABLED": "true",
+        "CONFIG_FILE": str(tmp_path / "none"),
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    client = boto3.client("s3")
+    client.create_bucket(Bucket="lab")
+    yield client
+    server.stop()
+
+
+@pytest.fixture
+def gs(monkeypatch):
+    import fsspec
+    from fsspec.implementations.memory import MemoryFileSystem
+
+    class InMemory(MemoryFileSystem):
+        protocol = "gs"
+
+        def info(self, path, **options):
+            facts = super().info(path, **options)
+            return facts | {"generation": facts.get("created")}
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(path.removeprefix("gs://"))
+
+    monkeypatch.delenv("RLHUB_MIRROR")
+    monkeypatch.setitem(sys.modules, "gcsfs", fsspec)
+    monkeypatch.setattr(fsspec, "filesystem", lambda protocol, **_: InMemory())
+    InMemory.store, InMemory.pseudo_dirs = {}, [""]
+    return InMemory
 
 
 @pytest.fixture

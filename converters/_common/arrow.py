@@ -1,10 +1,12 @@
 """Arrow and Parquet files as tables, and their columns as NumPy arrays of the same dtype."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
+from rlhub.core.image_chunks import ImageChunk
+from rlhub.core.partial_files import PartialFile
 from rlhub.core.source import Source
 from rlhub.core.trees import Array
 from rlhub.errors import FormatError, damaged, import_extra
@@ -35,6 +37,32 @@ def read_table(source: Source, name: str, wanted: Callable[[str], bool] = lambda
             return parquet.read(columns, use_threads=False).select(columns)
     except (arrow.ArrowException, OSError, UnicodeDecodeError) as error:
         raise damaged(source.label(name), error) from error
+
+
+def read_table_without(
+    file: PartialFile, wanted: Callable[[str], bool], images: Collection[str]
+) -> tuple[Any, dict[str, list[ImageChunk]]]:
+    """A remote Parquet file's wanted columns but for those of images, which are not fetched, and where those are."""
+    try:
+        parquet = _pyarrow("pyarrow.parquet").ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
+        about, names = parquet.metadata, list(filter(wanted, parquet.schema_arrow.names))
+        paths = {f"{name}{part}": name for name in images for part in ("", ".bytes")}
+        chunks: dict[str, list[ImageChunk]] = {name: [] for name in names if name in images}
+        small = []
+        for number, group in enumerate(map(about.row_group, range(about.num_row_groups))):
+            for chunk in map(group.column, range(about.num_columns)):
+                if (path := chunk.path_in_schema) not in paths:
+                    start = chunk.dictionary_page_offset or chunk.data_page_offset
+                    small.append((start, start + chunk.total_compressed_size))
+                elif paths[path] in chunks:
+                    found = ImageChunk(file.name, path, number, group.num_rows, chunk.total_uncompressed_size)
+                    chunks[paths[path]].append(found)
+        file.hold(small)
+        check_parquet(file, about, file.size, file.label, unread=paths)
+        columns = [name for name in names if name not in images]
+        return parquet.read(columns, use_threads=False).select(columns), chunks
+    except (_pyarrow().ArrowException, OSError, UnicodeDecodeError) as error:
+        raise damaged(file.label, error) from error
 
 
 def plain(column: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import itertools
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ _BUFFER = np.dtype([("offset", "<i8"), ("length", "<i8")])
 _PIECE_BYTES = 64 << 20
 
 
-def check_parquet(file: Any, about: Any, size: int, label: str) -> None:
+def check_parquet(file: Any, about: Any, size: int, label: str, unread: Collection[str] = ()) -> None:
     """Run lengths let a few bytes of parquet stand for any number of values, and each may repeat a long text."""
     groups = list(map(about.row_group, range(about.num_row_groups)))
     columns = [[group.column(number) for group in groups] for number in range(about.num_columns)]
@@ -26,6 +26,7 @@ def check_parquet(file: Any, about: Any, size: int, label: str) -> None:
     check_expansion(label, max(unpacked, sum(group.total_byte_size for group in groups)), size, ARRAY)
 
     texts = [chunks for chunks in columns if chunks and chunks[0].physical_type == "BYTE_ARRAY"]
+    texts = [chunks for chunks in texts if chunks[0].path_in_schema not in unread]
     at_most = sum(chunk.num_values * chunk.total_uncompressed_size for chunks in texts for chunk in chunks)
     if is_too_large(at_most, size, ARRAY):  # The footer does not tell how long the texts are.
         unpacked = 0

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from itertools import chain, groupby
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from rlhub.core.episode import INFO, REWARD, TERMINATED, TRUNCATED, Episode, as_flags, take
 from rlhub.core.format import Conversion, Format
 from rlhub.core.guesses import with_option
+from rlhub.core.partial_files import StreamedSource
 from rlhub.core.source import Source
 from rlhub.core.threads import read_ahead
 from rlhub.core.trees import Array, Key, Leaves, dotted, nest
@@ -21,6 +23,7 @@ from .files import Camera, Images, RowFiles, column
 from .meta import INFO_FILE, Entry, Meta
 from .names import describe_spaces
 from .scores import SCORES, Scores, score_files
+from .streamed import Streamed
 
 # These place a row, and are read whatever `keys=` says.
 _ROW_COLUMNS = ("episode_index", "frame_index", "timestamp", "task_index", "index")
@@ -53,18 +56,16 @@ def _episodes(meta: Meta, reader: "_Reader", conversion: Conversion) -> Generato
 
     def fetch(group: list[Entry]) -> list[Entry]:
         with suppress(FormatError):  # Reading reports a missing file, and names its episode.
-            for name in _files(group[0]):
+            for name in group[0].files:
                 source.path(name)
         return group
 
-    for group in conversion.parallel(fetch, (list(group) for _, group in groupby(chain([first], entries), _files))):
+    groups = (list(group) for _, group in groupby(chain([first], entries), attrgetter("files")))
+    streamed = reader.streamed
+    for group in streamed.ahead(groups, reader.is_read) if streamed else conversion.parallel(fetch, groups):
         for entry in group:
             with conversion.episode(f"{source.label(entry.file)}, episode {entry.number}"):
                 yield from reader.episodes(entry)
-
-
-def _files(entry: Entry) -> list[str]:
-    return [entry.file, *(clip.file for clip in entry.clips.values())]
 
 
 class _Reader:
@@ -81,12 +82,17 @@ class _Reader:
         conversion.check_keys(self._fields)
         self._keys = {name: key for name, key in keys.items() if conversion.wants(key)}
         self._tasks = meta.tasks() if has_tasks and conversion.wants(TASK) else None
-        self.cameras = {name: Camera(name, keys[name], meta, conversion) for name in meta.videos if name in self._keys}
-        self._rows = RowFiles(meta, self._is_read, conversion)
-        self._images = Images(meta, conversion)
+        self.streamed = Streamed(meta, meta.source, conversion) if isinstance(meta.source, StreamedSource) else None
+        self.cameras = {
+            name: Camera(name, keys[name], meta, conversion, self.streamed)
+            for name in meta.videos
+            if name in self._keys
+        }
+        self._rows = RowFiles(meta, self.is_read, conversion, self.streamed)
+        self._images = Images(meta, conversion, self.streamed)
         self._is_described = False
 
-    def _is_read(self, name: str) -> bool:
+    def is_read(self, name: str) -> bool:
         is_wanted = name in self._keys or self._is_undeclared_extra(name)
         return name in _ROW_COLUMNS or (is_wanted and name not in self.cameras)
 
@@ -156,7 +162,7 @@ class _Reader:
         if name in self.cameras:
             return self.cameras[name].frames(entry.clips[name], column(table, "timestamp").reshape(-1))
         if feature.get("dtype") == "image" and name in table.column_names:
-            return self._images.files(table, name, entry.number)
+            return self._images.files(table, name, entry.number, self._rows.file)
         values = column(table, name)
         # Parquet holds a feature of shape [1] as a scalar.
         is_vector = feature.get("shape") == [1] and self._keys[name][0] in ("observation", "action")

@@ -1,6 +1,7 @@
 """A LeRobot episode's rows and frames, out of files that may hold other episodes too."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -17,6 +18,7 @@ from rlhub.errors import FormatError
 from .._common.arrow import is_struct, plain, read_table, to_numpy
 from .claims import may_share_frames, shared_frames
 from .meta import Clip, Entry, Meta, Shard
+from .streamed import Streamed
 
 
 def column(table: Any, name: str) -> Array:
@@ -36,21 +38,24 @@ def rows_by_episode(episodes: Array) -> dict[int, Array]:
 class RowFiles:
     """Finds each episode's rows by their own `episode_index`. The table's offsets are wrong in many datasets."""
 
-    def __init__(self, meta: Meta, wanted: Callable[[str], bool], conversion: Conversion) -> None:
+    def __init__(
+        self, meta: Meta, wanted: Callable[[str], bool], conversion: Conversion, streamed: Streamed | None
+    ) -> None:
         self._meta, self._wanted, self._conversion = meta, wanted, conversion
+        self._read = streamed.table if streamed else partial(read_table, meta.source)
         self._gaps = setting(conversion, "gaps", GAPS)
         self._shard: Shard | None = None
-        self._file: str | None = None
+        self.file = ""
         self._table: Any = None
         self._rows: dict[int, Array] = {}
 
     def _load(self, file: str, shard: Shard | None) -> None:
-        if file == self._file:
+        if file == self.file:
             return
-        self._table, self._file, self._rows = None, None, {}  # Two files are never in memory together.
-        table = read_table(self._meta.source, file, self._wanted)
+        self._table, self.file, self._rows = None, "", {}  # Two files are never in memory together.
+        table = self._read(file, self._wanted)
         self._rows = rows_by_episode(column(table, "episode_index").reshape(-1))
-        self._table, self._file, self._shard = table, file, shard
+        self._table, self.file, self._shard = table, file, shard
 
     def _find(self, entry: Entry) -> None:
         """Load the episode's file. Before LeRobot 0.5, the converter to v3 could name an earlier one."""
@@ -73,7 +78,7 @@ class RowFiles:
         rows = self._rows.get(entry.number, np.empty(0))
         if len(rows) != entry.length or not entry.length:
             raise FormatError(f"{len(rows)} rows have this episode_index, but its length is given as {entry.length}")
-        if self._file != entry.file:
+        if self.file != entry.file:
             self._conversion.note(
                 "The episode table names the wrong data file for some episodes. Their rows were found."
             )
@@ -108,11 +113,15 @@ class RowFiles:
 class Images:
     """The `image` features: each row has a file's bytes, or only its path."""
 
-    def __init__(self, meta: Meta, conversion: Conversion) -> None:
-        self._meta, self._conversion = meta, conversion
+    def __init__(self, meta: Meta, conversion: Conversion, streamed: Streamed | None) -> None:
+        self._meta, self._conversion, self._streamed = meta, conversion, streamed
         self._owners: dict[str, int] = {}
 
-    def files(self, table: Any, name: str, episode: int) -> Array:
+    def files(self, table: Any, name: str, episode: int, file: str) -> Array:
+        if unit := (self._meta.features[name].get("info") or {}).get("depth_unit"):
+            self._conversion.note(f"{name} holds depths in {unit}.")
+        if self._streamed:
+            return self._streamed.images(file, name, column(table, name))
         files: list[bytes] = []
         # Chunk by chunk, since one Arrow array holds at most 2 GiB.
         for chunk in map(plain, table[name].chunks):
@@ -121,8 +130,6 @@ class Images:
                 if not image.get("bytes") and not image.get("path"):
                     raise FormatError(f"{name} has no image in row {len(files)}")
                 files.append(image.get("bytes") or self._claimed(image["path"], episode))
-        if unit := (self._meta.features[name].get("info") or {}).get("depth_unit"):
-            self._conversion.note(f"{name} holds depths in {unit}.")
         return encoded_images(files)
 
     def _claimed(self, path: str, episode: int) -> bytes:
@@ -135,8 +142,9 @@ class Images:
 class Camera:
     """One `video` feature. It keeps the index of the file that it read last."""
 
-    def __init__(self, name: str, key: Key, meta: Meta, conversion: Conversion) -> None:
+    def __init__(self, name: str, key: Key, meta: Meta, conversion: Conversion, streamed: Streamed | None) -> None:
         self._name, self._key, self._meta, self._conversion = name, key, meta, conversion
+        self._streamed = streamed
         self._video: Video | None = None
 
     def frames(self, clip: Clip, timestamps: Array) -> Array:
@@ -144,8 +152,7 @@ class Camera:
         source = self._meta.source
         try:
             if self._video is None or self._video.label != source.label(clip.file):
-                name = clip.file.removeprefix(self._meta.root)
-                self._video = Video(source.path(clip.file), source.label(clip.file), name)
+                self._video = self._opened(clip.file)
             positions = self._positions(self._video, clip, timestamps)
             frames = self._field(self._video, positions)
         except FormatError as error:
@@ -154,8 +161,14 @@ class Camera:
             self._note_depth()
         return frames
 
+    def _opened(self, file: str) -> Video:
+        if self._streamed:
+            return self._streamed.video(file)
+        source = self._meta.source
+        return Video(source.path(file), source.label(file), file.removeprefix(self._meta.root))
+
     def _field(self, video: Video, positions: Array) -> Array:
-        if self._conversion.options.get("images") == "video":
+        if self._streamed or self._conversion.options.get("images") == "video":
             return video.field(positions)
         if video.track:
             self._conversion.source_frames.add_packets(self._key, video.packet_sizes(positions))

@@ -44,6 +44,10 @@ class Entry:
     clips: Mapping[str, Clip]
     metadata: Mapping[str, Any]
 
+    @property
+    def files(self) -> list[str]:
+        return [self.file, *(clip.file for clip in self.clips.values())]
+
 
 def _whole(value: Any, name: str) -> int:
     """Some writers store integers as doubles."""
@@ -180,6 +184,13 @@ class Meta:
         with conversion.episode(self.label):
             if len(seen) < self.info.get("total_episodes", 0):
                 raise FormatError(f"total_episodes is {self.info['total_episodes']}, but {len(seen)} are listed")
+
+    def shared_clips(self) -> Iterator[Clip]:
+        """Those of all episodes, where a video file may hold several."""
+        for rows in self._episode_rows(piecewise=True) if self.is_sharded and self.videos else ():
+            for row in rows:
+                with suppress(FormatError):  # A bad row is reported when its turn comes.
+                    yield from self._entry(0, row, self.videos).clips.values()
 
     def _claims(self, row: dict[str, Any], cameras: list[str]) -> Iterator[tuple[str, range, int]]:
         """The frames that an episode takes from each video. Spare ones at the end of its clip do not count."""

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from rlhub.cli.datasets import expanded
-from rlhub.cli.options import Resolver, dataset_options, refuse_dataset_options
+from rlhub.cli.options import Resolver, refuse_dataset_options, store_options
 from rlhub.cli.output import echo, json_option, print_json, print_table
 from rlhub.core.home import home
 from rlhub.core.wording import format_bytes
@@ -41,11 +41,22 @@ def _described(entry: folders.Entry) -> dict[str, Any]:
     }
 
 
+def _described_streams() -> list[dict[str, Any]]:
+    from rlhub.streaming import folders as streams
+
+    return [
+        _described(entry) | {"stream": True, "fetched_bytes": streams.fetched_bytes(streams.frames_of(entry.path))}
+        for entry in streams.entries()
+    ]
+
+
 @cache.command("list")
 @json_option
 def list_(as_json: bool) -> None:
-    """List the cached stores."""
-    stores = [_described(entry) for entry in folders.entries()]
+    """List the cached stores, and the streams with the frames that they have fetched."""
+    from rlhub.streaming import folders as streams
+
+    stores = [*map(_described, folders.entries()), *_described_streams()]
     if as_json:
         print_json(stores)
         return
@@ -53,9 +64,12 @@ def list_(as_json: bool) -> None:
     for store in stores:
         options = " ".join(f"{name}={value}" for name, value in store["options"].items())
         steps = store["steps"] and f"{store['steps']:,}"
-        rows.append((store["id"], steps, format_bytes(store["bytes"]), store["state"], options))
+        fetched = f" + {format_bytes(store['fetched_bytes'])} streamed" if "stream" in store else ""
+        rows.append((store["id"], steps, format_bytes(store["bytes"]) + fetched, store["state"], options))
     print_table(("id", "steps", "size", "state", "options"), rows)
-    echo(f"{format_bytes(folders.size_of(home()))} in {home()}, downloads included", err=True)
+    # The files of fetched frames have holes, which take no room.
+    total = folders.size_of(home()) - folders.size_of(streams.root()) + streams.size()
+    echo(f"{format_bytes(total)} in {home()}, downloads included", err=True)
 
 
 def _is_named(entry: folders.Entry, name: str) -> bool:
@@ -76,27 +90,32 @@ def _report(freed: int, as_json: bool, **more: Any) -> None:
 @click.argument("names", nargs=-1, required=True)
 @json_option
 def remove(names: tuple[str, ...], as_json: bool) -> None:
-    """Delete every cached store of these ids, patterns or paths."""
-    entries = folders.entries()
+    """Delete every cached store and stream of these ids, patterns or paths."""
+    from rlhub.streaming import folders as streams
+
+    entries = [*folders.entries(), *streams.entries()]
     for name in names:
         if not any(_is_named(entry, name) for entry in entries):
             hint = did_you_mean(name, (entry.name for entry in entries))
             raise UsageError(f"Nothing in the cache is called {name!r}.{hint} See `rlhub cache list`.")
     doomed = [entry for entry in entries if any(_is_named(entry, name) for name in names)]
-    _report(sum(folders.remove(entry.path) for entry in doomed), as_json, removed=[entry.name for entry in doomed])
+    freed = sum((streams if isinstance(entry, streams.Entry) else folders).remove(entry.path) for entry in doomed)
+    _report(freed, as_json, removed=[entry.name for entry in doomed])
 
 
 @cache.command()
 @json_option
 def prune(as_json: bool) -> None:
-    """Delete superseded stores, partial downloads and what killed processes left behind."""
-    _report(folders.prune(), as_json)
+    """Delete superseded stores, partial downloads, streamed frames and what killed processes left behind."""
+    from rlhub.streaming import folders as streams
+
+    _report(folders.prune() + streams.prune(), as_json)
 
 
 @cache.command()
 @click.argument("datasets", nargs=-1)
 @json_option
-@dataset_options
+@store_options
 def key(datasets: tuple[str, ...], request_for: Resolver, as_json: bool) -> None:
     """Print a key for a CI cache. It changes only when the stores of DATASETS, or of any id, would."""
     requests = [request_for(name) for name in expanded(datasets)]

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from rlhub.cli.facts import readable, spec_facts, store_facts
-from rlhub.cli.options import Resolver, dataset_options, refuse_dataset_options
+from rlhub.cli.options import Resolver, dataset_options, refuse_dataset_options, store_options
 from rlhub.cli.output import echo, json_option, print_facts, print_json, print_table
 from rlhub.core.progress import logger
 from rlhub.core.spec import DatasetSpec
@@ -80,7 +80,7 @@ def info(dataset: str, request_for: Resolver, as_json: bool) -> None:
     """Describe a dataset. An id that is not in the cache is described without fetching it."""
     request = request_for(dataset)
     facts: dict[str, Any] = spec_facts(request.spec) if request.spec else {"id": request.name}
-    if request.spec is None or _store_of(request):
+    if request.spec is None or request.stream or _store_of(request):
         stored = load(request)
         facts |= store_facts(stored) | {"disk_bytes_by_images": sizes_by_images(view_behind(stored))}
     elif (part := cached_part(request)) is not None:
@@ -109,7 +109,7 @@ def print_store(name: str, facts: dict[str, Any]) -> None:
 @click.argument("out", type=click.Path(path_type=Path))
 @click.option("--overwrite", is_flag=True, help="Replace a store that is already at OUT.")
 @json_option
-@dataset_options
+@store_options
 def convert(source: str, out: Path, request_for: Resolver, overwrite: bool, as_json: bool) -> None:
     """Convert SOURCE into a store at OUT, outside the cache."""
     request = request_for(source)
@@ -123,7 +123,7 @@ def convert(source: str, out: Path, request_for: Resolver, overwrite: bool, as_j
 @click.command()
 @click.argument("dataset")
 @json_option
-@dataset_options
+@store_options
 def verify(dataset: str, request_for: Resolver, as_json: bool) -> None:
     """Check every byte of a dataset's store against its manifest."""
     request = request_for(dataset)

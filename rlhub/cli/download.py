@@ -11,7 +11,7 @@ import click
 
 from rlhub.cli.datasets import expanded, print_store
 from rlhub.cli.facts import store_facts
-from rlhub.cli.options import Resolver, dataset_options, refuse_dataset_options
+from rlhub.cli.options import Resolver, refuse_dataset_options, store_options
 from rlhub.cli.output import complain, echo, for_command, json_option, print_json
 from rlhub.core.wording import counted
 from rlhub.errors import DataWarning, RlhubError, UsageError
@@ -88,7 +88,7 @@ def _all_locked(request_for: Resolver) -> list[Request]:
 @click.option("--ray", metavar="ADDRESS", help="Spread them over a Ray cluster whose nodes share RLHUB_HOME.")
 @click.option("--mirror-to", type=click.Path(file_okay=False, path_type=Path), help="Also fill this RLHUB_MIRROR.")
 @json_option
-@dataset_options
+@store_options
 def download(
     datasets: tuple[str, ...], request_for: Resolver, mirror_to: Path | None, as_json: bool, **how: Any
 ) -> None:
@@ -113,7 +113,7 @@ def download(
 @_refresh_option
 @_jobs_option
 @json_option
-@dataset_options
+@store_options
 def lock(datasets: tuple[str, ...], request_for: Resolver, out: Path, as_json: bool, **how: Any) -> None:
     """Add datasets to a lock file, fetching them if need be. With --lock, others then get the same data or an error."""
     requests, out = [request_for(name) for name in expanded(datasets)], out.expanduser()

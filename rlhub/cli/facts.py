@@ -30,13 +30,15 @@ def spec_facts(spec: DatasetSpec) -> dict[str, Any]:
 
 def store_facts(dataset: Dataset) -> dict[str, Any]:
     view = view_behind(dataset)
+    address = view.store and view.store.address
     facts: dict[str, Any] = {
         **view.about,
+        **({"streamed_from": address} if address else {}),
         "can_be_scored": can_be_scored(view.about["environment"]),
         "steps": view.size,
         "episodes": len(view.lengths),
         "digest": view.digest,
-        "path": view.store and view.store.path,
+        "path": None if address else view.store and view.store.path,
         "disk_bytes": view.store and view.store.size,
         "terminated_episodes": int(ends_terminated(view).sum()),
         "unknown_final_observations": int((~view.final_known).sum()),
@@ -110,4 +112,5 @@ def readable(facts: dict[str, Any]) -> dict[str, Any]:
         "skipped": facts["skipped_episodes"],
         "digest": facts["digest"],
         "path": facts["path"],
+        "streamed from": facts.get("streamed_from"),
     }

@@ -59,16 +59,21 @@ _FLAGS = {
 }
 
 
-def _with_options(command: Callable[..., None], format_flag: str) -> Callable[..., None]:
+_STREAM = click.option("--stream", is_flag=True, help="Fetch frames as they are needed, and download only the tables.")
+
+
+def _with_options(command: Callable[..., None], format_flag: str, may_stream: bool) -> Callable[..., None]:
     """Adds the flags, and passes the command `request_for`, which applies them to a dataset's name."""
     flags = {
         "format": click.option(format_flag, "format", help="The source's format, if it is not to be detected.")
     } | _FLAGS
+    flags |= {"stream": _STREAM} if may_stream else {}
 
     @functools.wraps(command)
     def with_resolver(**arguments: Any) -> None:
         given = {name: arguments.pop(name) for name in flags}
         pins = {name: given.pop(name) for name in ("revision", "lock")}
+        pins["stream"] = given.pop("stream", False)
         given["keys"] = [key.strip() for keys in given["keys"] for key in keys.split(",")] or None
         given["map"] = _distinct_pairs(given["map"], "--map")
         given["format_options"] = _distinct_pairs(given["format_options"], "--format-option")
@@ -83,13 +88,17 @@ def _with_options(command: Callable[..., None], format_flag: str) -> Callable[..
 def refuse_dataset_options(request_for: Resolver, reason: str, *, but: str = "") -> None:
     """For a use of a command in which there is nothing to apply them to."""
     given = request_for.keywords["options"] | {name: request_for.keywords[name] for name in ("revision", "lock")}
+    given["stream"] = request_for.keywords["stream"] or None
     if names := [f"{name}=" for name, value in given.items() if value is not None and name != but]:
         raise UsageError(f"{', '.join(names)} cannot apply, since {reason}. Leave that out.")
 
 
-def dataset_options_with(*, format_flag: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """For a command whose own --format means something else."""
-    return functools.partial(_with_options, format_flag=format_flag)
+def dataset_options_with(
+    *, format_flag: str = "--format", may_stream: bool = True
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """For a command whose own --format means something else, or that is about whole stores."""
+    return functools.partial(_with_options, format_flag=format_flag, may_stream=may_stream)
 
 
-dataset_options = dataset_options_with(format_flag="--format")
+dataset_options = dataset_options_with()
+store_options = dataset_options_with(may_stream=False)

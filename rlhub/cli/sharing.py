@@ -68,23 +68,25 @@ def export(dataset: str, out: Path, request_for: Resolver, to: str, overwrite: b
 @click.command()
 @click.argument("dataset")
 @click.argument("repo", metavar="OWNER/NAME")
+@click.option("--as", "form", default="zarr", metavar="zarr|store", help="By default, zarr. A store can be streamed.")
 @click.option("--private", is_flag=True, help="Create the repository as private.")
 @click.option("--licence", "--license", help="The licence of your own data, such as cc-by-4.0.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask about an unknown or non-commercial licence.")
 @click.option("--overwrite", is_flag=True, help="Upload although the repository holds other data.")
 @json_option
 @dataset_options
-def push(dataset: str, repo: str, request_for: Resolver, yes: bool, as_json: bool, **options: Any) -> None:
+def push(dataset: str, repo: str, form: str, request_for: Resolver, yes: bool, as_json: bool, **options: Any) -> None:
     """Upload a dataset and its card to the Hugging Face Hub, and print the address that loads it."""
-    from rlhub.sharing.push import checked_repo, licence_doubt
+    from rlhub.sharing.push import check_form, checked_repo, licence_doubt
 
     repo = checked_repo(repo)
+    check_form(form)
     loaded = load(request_for(dataset))
     if doubt := licence_doubt(loaded, options["licence"]):
         echo(doubt, err=True)
         if not (yes or _confirmed(f"Upload it to {repo} all the same?")):
             raise UsageError("Nothing was uploaded. For your own data pass --licence; to share it anyway, --yes.")
-    address = rlhub.push(loaded, repo, yes=True, **options)
+    address = rlhub.push(loaded, repo, format=form, yes=True, **options)
     if as_json:
         print_json({"address": address})
     else:

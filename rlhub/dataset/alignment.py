@@ -25,7 +25,7 @@ class _ChangedLeaf(Leaf):
     """Another leaf's rows, changed as they are read. Their dtype and shape stay."""
 
     def __init__(self, source: Leaf, change: Callable[[Array], Array]) -> None:
-        self._source, self._change = source, change
+        self._source, self._change, self.remote = source, change, source.remote
 
     @cached_property
     def array(self) -> Array:  # type: ignore[override]

@@ -52,6 +52,10 @@ class Column:
         self.decodes_video = type(self) is Column and any(isinstance(leaf, VideoLeaf) for leaf in leaves)
         """If so, rows are best asked for all at once. A subclass has its own way to read them."""
 
+    @property
+    def is_remote(self) -> bool:
+        return any(leaf.remote for leaf in self.leaves)
+
     def take(self, rows: Array, episodes: Array) -> Array:
         """These rows, each from the leaf of its episode. `episodes` broadcasts against `rows`."""
         if self.layout.parts is None:

@@ -178,7 +178,7 @@ class Dataset:
         """The store's folder, which `TensorDict.load_memmap` opens too.
 
         Raises:
-            UsageError: This is a view, which has no folder until it is saved.
+            UsageError: This is a view or a stream, which has no folder until it is saved.
 
         Example:
             >>> import rlhub
@@ -186,8 +186,9 @@ class Dataset:
             >>> (ds.path / "rlhub.json").is_file()
             True
         """
-        if self._view.store is None:
-            raise UsageError("A view has no path. Write it to a store of its own with save(path).")
+        if self._view.store is None or self._view.store.address:
+            kind = "stream" if self._view.store else "view"
+            raise UsageError(f"A {kind} has no path. Write it to a store of its own with save(path).")
         return self._view.store.path
 
     @property
@@ -369,7 +370,8 @@ class Dataset:
         """Statistics of numeric fields over all steps, for each dimension. They are computed once, in bounded memory.
 
         Args:
-            keys: The fields, with dots for nesting. By default, all numeric ones but the flags and `info`.
+            keys: The fields, with dots for nesting. By default, all numeric ones but the flags, `info` and the
+                frames of a stream.
 
         Returns:
             A TensorDict with `mean`, `std`, `min` and `max` under each field, in float64 and in the shape of one step's

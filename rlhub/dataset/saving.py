@@ -9,18 +9,22 @@ import numpy as np
 
 from rlhub.core.episode import ACTION, INFO, NEXT, OBSERVATION, REWARD, Block
 from rlhub.core.format import Conversion
+from rlhub.core.images import is_image
 from rlhub.core.trees import Array, Key, dotted, nest
 from rlhub.core.video.packets import video_field
 from rlhub.dataset.columns import Column
 from rlhub.dataset.gather import Steps, row_bytes, scan
-from rlhub.dataset.view import RETURN, View
+from rlhub.dataset.stats import column_statistics
+from rlhub.dataset.view import RETURN, View, whole_store
 from rlhub.errors import UsageError, check_flag
 from rlhub.store.build import build_store
+from rlhub.store.disk import link_or_copy
 from rlhub.store.image_encoding import COMPRESSED_V1
 from rlhub.store.manifest import Manifest, Provenance
 from rlhub.store.packing import PIXEL_LZ
-from rlhub.store.reader import BlobLeaf, Leaf, VideoLeaf
+from rlhub.store.reader import BlobLeaf, Leaf, Store, VideoLeaf
 from rlhub.store.staging import new_store
+from rlhub.store.statistics import STATISTICS, Statistics, is_bulky, write_with_statistics
 
 _BLOCK_BYTES = 16 << 20
 
@@ -45,11 +49,41 @@ def write_view(folder: Path, view: View, provenance: Provenance) -> Manifest:
 
 def save_view(view: View, target: Path, *, overwrite: bool) -> None:
     """Publish a view as a store at a place of the user's choosing."""
+    with new_store(target, overwrite=overwrite) as folder:
+        _write_copy(view, folder)
+
+
+def write_to_publish(view: View, folder: Path) -> None:
+    """Write a store for others to stream. One that exists is taken as it is, but for the view's licence."""
+    if view.store is None or view.store.address:
+        _write_copy(view, folder)
+        return
+    manifest = view.store.manifest.copy()
+    manifest["licence"] = view.about["licence"]
+    for name in manifest["files"].keys() - {STATISTICS}:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        link_or_copy(view.store.path / name, folder / name)
+    write_with_statistics(folder, manifest, _statistics_for_streams(view.store))
+
+
+def _write_copy(view: View, folder: Path) -> None:
     provenance = view.about["provenance"]
     if view.store is None:
         provenance = {"made_by": "save", "view": view.digest, "view_of": provenance}
-    with new_store(target, overwrite=overwrite) as folder:
-        write_view(folder, view, provenance)
+    manifest = write_view(folder, view, provenance)
+    if statistics := _statistics_for_streams(Store(folder)):
+        write_with_statistics(folder, manifest, statistics)
+
+
+def _statistics_for_streams(store: Store) -> dict[Key, Statistics]:
+    """Those of the fields that a stream would not have at hand, and that training may scale. Frames need none."""
+    view = whole_store(store)
+    return {
+        key: column_statistics(view, key)
+        for key, column in view.columns.items()
+        if column.dtype.kind in "biuf" and not isinstance(column.leaves[0], BlobLeaf)
+        if is_bulky(column.dtype, column.row_shape) and not is_image(column.dtype, column.row_shape)
+    }
 
 
 def steps_at_once(view: View, keys: Collection[Key]) -> int:

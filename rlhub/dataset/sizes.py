@@ -19,8 +19,8 @@ _CHOICES_OF = {**dict.fromkeys(PACKINGS, ("compressed",)), "image": ("compressed
 
 
 def sizes_by_images(view: View) -> dict[str, int]:
-    """The sizes that can be told, for a whole store with frames. Those of the other choices are estimates."""
-    if (store := view.store) is None:
+    """The sizes that can be told, for a whole, local store with frames. Those of the other choices are estimates."""
+    if (store := view.store) is None or store.address:
         return {}
     in_source, rows = store.manifest["provenance"].get("frame_bytes"), view.size + len(view.lengths)
     cameras: list[dict[str, int]] = []

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from rlhub.core.episode import INFO, NEXT, REWARD, TERMINATED, TRUNCATED
-from rlhub.core.trees import Array, Key, KeyLike, key_list
+from rlhub.core.episode import INFO, NEXT, REWARD, SEEN, TERMINATED, TRUNCATED
+from rlhub.core.progress import logger
+from rlhub.core.trees import Array, Key, KeyLike, dotted, key_list
 from rlhub.dataset.gather import Steps, scan
 from rlhub.dataset.view import View, match_keys
 from rlhub.errors import UsageError
+from rlhub.store.reader import StoredLeaf
 
 _VALUES_AT_ONCE = 1 << 20
 _QUANTILE_VALUES = 1 << 23
@@ -42,8 +44,25 @@ def column_statistics(view: View, key: Key) -> dict[str, Array]:
     known = _KNOWN.setdefault(view, {})
     if key not in known:
         with np.errstate(invalid="ignore", over="ignore"):
-            known[key] = _scanned(view, key)
+            known[key] = _published(view, key) or _scanned(view, key)
     return known[key]
+
+
+def _published(view: View, key: Key) -> dict[str, Array] | None:
+    """A streamed column's statistics from its store, if the view has all of that store's steps in their order."""
+    column = view.columns[key]
+    if not column.is_remote:
+        return None
+    leaf, rows = column.leaves[0], view.starts + np.arange(len(view.starts)) * (key[:1] in SEEN)
+    is_whole = isinstance(leaf, StoredLeaf) and len(column.leaves) == 1 and leaf.store.manifest["steps"] == view.size
+    if is_whole and np.array_equal(column.layout.first_rows, rows) and (found := leaf.known_statistics()):
+        return found
+    logger.warning(
+        "The statistics of %s take all of its rows, which are streamed and so are fetched now. A store that save() or "
+        "push() wrote has those of its whole fields, but for frames.",
+        dotted(key),
+    )
+    return None
 
 
 def field_statistics(view: View, keys: Iterable[KeyLike] | None) -> dict[Key, Array]:
@@ -55,7 +74,9 @@ def field_statistics(view: View, keys: Iterable[KeyLike] | None) -> dict[Key, Ar
     }
     if REWARD in numeric:
         numeric[NEXT + REWARD] = REWARD
-    names = [key for key in numeric if key[:1] != INFO] if keys is None else match_keys(key_list(keys), numeric)
+    streamed = [key for key in view.frame_keys if view.columns[key].is_remote]
+    usual = [key for key in numeric if key[:1] != INFO and key not in streamed]
+    names = usual if keys is None else match_keys(key_list(keys), numeric)
     return {
         (*name, kind): values.copy()
         for name in names

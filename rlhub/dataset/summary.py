@@ -21,7 +21,7 @@ def origin_of(view: View) -> Provenance:
 
 def known_name(view: View) -> str | None:
     """The name of the view's source, or else of its store's folder."""
-    return origin_of(view).get("name") or (view.store.path.name if view.store else None)
+    return origin_of(view).get("name") or (view.store.name if view.store else None)
 
 
 def name_of(view: View) -> str:
@@ -64,6 +64,7 @@ def overview(view: View) -> dict[str, str]:
     lines = {
         "size": size_line(view.size, episodes),
         "on disk": view.store and format_bytes(view.store.size),
+        "streamed from": view.store and view.store.address,
         "observation": spaces.summary(about["observation_space"]),
         "action": spaces.summary(about["action_space"]),
         "return": returns is not None and episodes and returns_line(returns.mean(), returns.min(), returns.max()),

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Generator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,18 +33,19 @@ from rlhub.store.manifest import Manifest, Provenance
 
 if TYPE_CHECKING:
     from rlhub.fetch.remote import RemoteSource
+    from rlhub.streaming.pinning import PinningSource
 
 _FRESH_STARTS = 3
 
 
-def fill(folder: Path, request: Request, base: Callable[[], StoredSource]) -> Manifest:
+def fill(folder: Path, request: Request, base: Callable[[], StoredSource] | None = None) -> Manifest:
     """Convert the request's source into an empty folder. `base` gives what a derived id is made from."""
     spec = request.spec
     if spec and spec.withdrawn:
         raise DownloadError(f"{spec.id} cannot be fetched: {spec.withdrawn.rstrip('.')}.")
     if spec:
         check_options(registry.find_format(spec.format), request)
-    if spec and spec.derived_from and request.origins:
+    if base and spec and spec.derived_from and request.origins:
         source = base()
         check_room(folder, request, request.origins[0], is_downloaded=False)
         return _convert(folder, request, source)
@@ -71,14 +73,21 @@ def fill(folder: Path, request: Request, base: Callable[[], StoredSource]) -> Ma
 def _convert_origin(folder: Path, request: Request, origin: Origin) -> Manifest:
     from rlhub.fetch.files import NotFoundError, StartOverError
     from rlhub.fetch.remote import RemoteSource
+    from rlhub.streaming.pinning import PinningSource
 
     for starts_left in reversed(range(_FRESH_STARTS)):
         shutil.rmtree(folder)
         folder.mkdir()
         is_sample = bool(request.options.keys() & set(LIMITS))
-        source = RemoteSource(origin, request.downloads, is_sample=is_sample, counts_store=is_of_unknown_size(request))
-        _check_room(folder, request, origin)
+        if request.stream:
+            source: RemoteSource = PinningSource(origin, request.downloads, is_sample=is_sample)
+        else:
+            counts_store = is_of_unknown_size(request)
+            source = RemoteSource(origin, request.downloads, is_sample=is_sample, counts_store=counts_store)
+            _check_room(folder, request, origin)
         try:
+            if isinstance(source, PinningSource):
+                return _pin(folder, request, origin, source)
             manifest = _convert(folder, request, source, remote=source)
         except StartOverError:
             if not starts_left:
@@ -95,6 +104,19 @@ def _convert_origin(folder: Path, request: Request, origin: Origin) -> Manifest:
                 source.copy_to(request.mirror_to)
             return manifest
     raise AssertionError("unreachable")
+
+
+def _pin(folder: Path, request: Request, origin: Origin, source: "PinningSource") -> Manifest:
+    """Fill a folder with a stream's tables, and with the versions of the files that hold its frames."""
+    from rlhub.loading.streamable import streamed_format
+
+    if (name := streamed_format(request, origin, source)) == "store":
+        manifest = source.pin_store(folder)
+    else:
+        named = request if request.spec else replace(request, options=request.options | {"format": name})
+        manifest = _convert(folder, named, source, remote=source)
+    source.record(request.name, is_store=name == "store").write(folder)
+    return manifest
 
 
 def _check_room(folder: Path, request: Request, origin: Origin) -> None:
@@ -159,7 +181,7 @@ def _convert(folder: Path, request: Request, source: Source, remote: "RemoteSour
             "stamp": stamp,
             "converter": {"name": converter.name, "version": converter.version},
             "options": request.options,
-            "verified": read_to_the_end and not doubt and (base is None or base.is_verified),
+            "verified": read_to_the_end and not (doubt or request.stream) and (base is None or base.is_verified),
             "frame_bytes": conversion.source_frames.as_json(),
         }
 
@@ -174,6 +196,7 @@ def _convert(folder: Path, request: Request, source: Source, remote: "RemoteSour
             expected_steps=spec.steps if spec else None,
             autoreset_option=partial(with_option, "autoreset"),
             offers_skipping=True,
+            keeps_video=request.stream,
             before_writing=Forecast(request, conversion, remote.progress if remote else lambda: None),
         )
 

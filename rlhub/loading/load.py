@@ -46,6 +46,7 @@ def load_dataset(
     revision: str | None = None,
     lock: str | os.PathLike[str] | None = None,
     refresh: bool = False,
+    stream: bool = False,
 ) -> Dataset:
     """Open a dataset, fetching and converting it first unless the cache has it.
 
@@ -70,6 +71,8 @@ def load_dataset(
         revision: A Hub branch, tag or commit, or an earlier revision of a registry entry.
         lock: A file that `rlhub lock` wrote. The result is then exactly the data that it names, or a `LockError`.
         refresh: Fetch and convert again. The cached copy stays in use if that fails.
+        stream: Fetch only the tables of a LeRobot repository or of a remote store, and its frames as batches need
+            them. See docs/streaming.md.
 
     Returns:
         The dataset. Its files are memory-mapped, so opening it takes little time or memory.
@@ -103,12 +106,16 @@ def load_dataset(
         skip_bad_episodes=skip_bad_episodes,
         format_options=format_options,
     )
-    return load(resolve(source, options, revision, lock), refresh=check_flag("refresh", refresh))
+    return load(resolve(source, options, revision, lock, stream), refresh=check_flag("refresh", refresh))
 
 
 @refusals_explained("the cache")
 def load(request: Request, *, refresh: bool = False, as_store: bool = False) -> Dataset:
     """The request's dataset. Unless it is wanted `as_store`, it may be a view of a store that holds more."""
+    if request.stream:
+        from rlhub.loading.streams import load_stream
+
+        return load_stream(request, refresh=refresh)
     if request.path and request.is_store:
         check_store_options(request)
         dataset = part_of(open_store(request.path), request.options)
@@ -174,7 +181,11 @@ def cached(request: Request) -> Path | None:
 def find_cached(digest: str) -> Dataset | None:
     """The cached dataset with this content, wherever it came from."""
     found = (entry.path for entry in cache.entries() if entry.manifest and entry.manifest["digest"] == digest)
-    return next(map(open_store, found), None)
+    if (dataset := next(map(open_store, found), None)) is not None:
+        return dataset
+    from rlhub.loading.streams import find_stream
+
+    return find_stream(digest)
 
 
 def _outdated(request: Request, error: RlhubError) -> Path | None:

@@ -1,6 +1,7 @@
 """What a user asked to load: which source, with which options, and so which place in the cache."""
 
 import os
+import warnings
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,15 @@ from rlhub.core.spec import DatasetSpec, Origin
 from rlhub.errors import (
     AccessError,
     ArgumentTypeError,
+    DataWarning,
     LockError,
     UnknownDatasetError,
     UsageError,
+    check_flag,
     check_path,
     check_text,
 )
-from rlhub.fetch.addresses import full_url, hub_address, own_name, shown
+from rlhub.fetch.addresses import full_url, hub_address, mirrored, own_name, shown
 from rlhub.loading import registry
 from rlhub.loading.data_frames import DataFrame, as_source, is_data_frame, with_text_names
 from rlhub.loading.lockfile import Pin, read_lock
@@ -41,6 +44,7 @@ class Request:
     pin: Pin | None = None
     mirror_to: Path | None = None
     """A folder that also gets the source's files."""
+    stream: bool = False
 
     @property
     def is_store(self) -> bool:
@@ -68,6 +72,8 @@ class Request:
     @property
     def source_key(self) -> str:
         """Names the lock and the downloads, which all requests for one source share."""
+        if self.stream:  # A mirror has versions of its own.
+            return cache.folder_name(self.name, [self.identity, [str(mirrored(o.url)) for o in self.origins]])
         return cache.folder_name(self.name, self.identity)
 
     @property
@@ -99,9 +105,17 @@ def resolve(
     options: dict[str, Any],
     revision: str | None = None,
     lock: str | os.PathLike[str] | None = None,
+    stream: bool = False,
 ) -> Request:
     revision = None if revision is None else check_text("revision", revision) or None
     request = (_of_data_frame if is_data_frame(source) else _resolve)(source, options, revision)
+    if check_flag("stream", stream) and not (request.spec or request.url):
+        message = f"stream=True has no effect on {request.name}, which is on this machine."
+        warnings.warn(message, DataWarning, stacklevel=3)
+    elif stream and lock is not None:
+        raise UsageError("lock= checks every byte, which a stream does not fetch. Pin a stream with revision=.")
+    elif stream:
+        request = replace(request, stream=True)
     if lock is None:
         return request
     pins = [pin for pin in read_lock(check_path("lock", lock)) if pin.id == request.portable_id]

@@ -131,6 +131,7 @@ class BatchSource:
 
         self.view = view = self.reader.readable_view(np.float32 if settings.dtype == torch.float32 else np.float64)
         read = [key for key in dict.fromkeys(map(source_of, self.reader.keys)) if key in view.columns]
+        self.streamed = [key for key in read if view.columns[key].is_remote]
         resident = device and placement.on_device(view, read, device, settings.dtype)
         self.is_off_host = self._collator.is_remote
         self.needs_prefetch = self.is_off_host and not resident
@@ -143,8 +144,8 @@ class BatchSource:
             self._weight_trees = weight_trees(sampler, self.dataset, self.valid, self._sizes)
         self.priorities = self.new_priorities()
         fitting = _CHUNK_BYTES // (self.reader.bytes_per_draw() * int(settings.batch_size))
-        # With priorities, the next batch depends on the update after this one.
-        self.chunk_batches = 1 if self.priorities else min(max(fitting, 1), _CHUNK_BATCHES)
+        # With priorities, the next batch depends on the update after this one. A stream's must not wait for the next.
+        self.chunk_batches = 1 if self.priorities or self.streamed else min(max(fitting, 1), _CHUNK_BATCHES)
 
     @property
     def bytes_per_row(self) -> int:

@@ -171,6 +171,13 @@ class Gather:
         moved.offsets = [(mask, xp.asarray(offsets), keys) for mask, offsets, keys in self.offsets]
         return moved
 
+    def only(self, keys: list[Key]) -> "Gather":
+        """A gather that reads some of these keys, and just as this one does."""
+        narrowed = copy.copy(self)
+        narrowed.keys = keys
+        narrowed.offsets = [(mask, at, [key for key in moved if key in keys]) for mask, at, moved in self.offsets]
+        return narrowed
+
     def read(self, drawn: Steps) -> dict[Key, Any]:
         xp = drawn.view.xp
         values: dict[Key, Any] = {}

@@ -6,6 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 from tensordict import TensorDict
@@ -17,6 +18,7 @@ from rlhub.errors import UsageError, check_count
 from rlhub.replay.batch_source import BatchSource, Gathered, Order
 from rlhub.replay.distributed import started_later, worker_shard
 from rlhub.replay.index_sampler import BatchChunk, Shard
+from rlhub.replay.lookahead import Lookahead
 from rlhub.replay.passes import Passes
 from rlhub.replay.transforms import transformed
 from rlhub.replay.turns import Positioned, Turns
@@ -53,6 +55,12 @@ class Cursor:
         self._ahead: deque[tuple[BatchChunk, Future[Gathered]]] = deque()
         self._thread: ThreadPoolExecutor | None = None
         self.indices = self.source.index_sampler(shard)
+        self._lookahead = Lookahead(self.source, self.indices) if self.source.streamed else None
+
+    def _gatherer(self, stride: int = 1) -> Callable[[BatchChunk], Gathered]:
+        if self._lookahead:
+            return partial(self._lookahead.gather, stride=stride)
+        return partial(self.source.gather, self.indices)
 
     @property
     def pass_batches(self) -> int:
@@ -87,10 +95,10 @@ class Cursor:
         self.position = position + 1
         return batch
 
-    def batch_at(self, position: int) -> TensorDict:
-        """One batch, gathered alone. The cursor stays where it is."""
+    def batch_at(self, position: int, stride: int) -> TensorDict:
+        """One batch, gathered alone. The cursor stays where it is. The next is likely to be `stride` further on."""
         source = self.source
-        (batch,) = source.deliver(source.gather(self.indices, self.indices.chunk(position, 1)))
+        (batch,) = source.deliver(self._gatherer(stride)(self.indices.chunk(position, 1)))
         return batch if source.settings.transform is None else transformed(batch, source.settings.transform)
 
     def _delivered(self) -> list[TensorDict]:
@@ -107,7 +115,7 @@ class Cursor:
         source = self.source
         ahead = max(self.prefetch, 2) if source.needs_prefetch else self.prefetch
         if not ahead or source.priorities:
-            return source.gather(self.indices, self.indices.chunk(self.position, source.chunk_batches))
+            return self._gatherer()(self.indices.chunk(self.position, source.chunk_batches))
         if self._ahead and self._ahead[0][0].position != self.position:
             self.forget(self.indices.shard)
         try:
@@ -117,7 +125,7 @@ class Cursor:
                 waiting[-1][0].end < waiting[0][0].end + ahead and len(waiting) < _MOST_CHUNKS_AHEAD
             ):
                 chunk = indices.chunk(waiting[-1][0].end if waiting else self.position, source.chunk_batches)
-                waiting.append((chunk, self._thread.submit(source.gather, indices, chunk)))
+                waiting.append((chunk, self._thread.submit(self._gatherer(), chunk)))
             return waiting.popleft()[1].result()
         except BaseException:  # An interrupt may leave the executor in any state.
             self.forget(self.indices.shard)

@@ -49,8 +49,8 @@ class _Batches(Dataset[TensorDict]):
         (order, position), cursor = place, self.cursor
         if order != cursor.source.order:
             cursor.seek(position, order)
-        if get_worker_info() is not None:  # The batches that follow are other workers'.
-            return cursor.batch_at(position)
+        if (worker := get_worker_info()) is not None:  # The batches that follow are other workers'.
+            return cursor.batch_at(position, worker.num_workers)
         cursor.position = position
         return cursor.sample()
 

@@ -57,7 +57,8 @@ class DeviceGather:
         if refused := _host_only_keys(source):
             raise UsageError(
                 f"{', '.join(map(dotted, refused))} cannot be gathered on a device, which takes no next.info, text, "
-                "complex numbers or unsigned integers wider than a byte. Leave them out of keys, or call sample()."
+                "complex numbers, unsigned integers wider than a byte or streamed fields. Leave them out of keys, or "
+                "call sample()."
             )
         if device.type == "mps":
             raise UsageError("The gather needs float64, which Apple's GPUs lack. Use ReplayBuffer(device=) there.")

@@ -84,6 +84,8 @@ def on_host(view: View, keys: Iterable[Key]) -> View:
     columns = dict(view.columns)
     for key in keys:
         column = view.columns[key]
+        if column.is_remote:
+            continue
         arrays = [leaf.array for leaf in column.leaves if not isinstance(leaf, BlobLeaf | CodedLeaf)]
         is_plain = len(arrays) == len(column.leaves) and all(
             a.dtype == column.dtype and a.flags.c_contiguous for a in arrays

@@ -17,8 +17,8 @@ _BYTES_AT_ONCE = 16 << 20
 
 
 def can_index(column: Column) -> bool:
-    """torch cannot index text, nor unsigned integers wider than a byte."""
-    return column.dtype.kind in "bif" or column.dtype == np.uint8
+    """torch cannot index text, nor unsigned integers wider than a byte. A stream is never fetched whole for it."""
+    return (column.dtype.kind in "bif" or column.dtype == np.uint8) and not column.is_remote
 
 
 def torch_dtype(column: Column) -> torch.dtype:

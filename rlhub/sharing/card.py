@@ -50,18 +50,21 @@ def _meanings(view: View) -> list[str]:
     return lines
 
 
-def dataset_card(view: View, repo: str) -> str:
-    about = view.about
+def dataset_card(view: View, repo: str, form: str = "zarr") -> str:
+    """`form` is `zarr` or `store`."""
+    about, is_zarr = view.about, form == "zarr"
+    tag, option = "zarr" if is_zarr else "tensordict", "" if is_zarr else ", stream=True"
     sections = [
         f"---\nlicense: {_hub_licence(about['licence'])}\ntask_categories:\n- reinforcement-learning\n"
-        "tags:\n- offline-rl\n- rlhub\n- zarr\nviewer: false\n---",
+        f"tags:\n- offline-rl\n- rlhub\n- {tag}\nviewer: false\n---",
         f"# {_text(repo.partition('/')[2])}",
         _text(about["description"] or "An offline-RL dataset."),
-        f'```python\nimport rlhub\n\ndataset = rlhub.load_dataset("hf://{repo}")\n```',
+        f'```python\nimport rlhub\n\ndataset = rlhub.load_dataset("hf://{repo}"{option})\n```',
         _table(("", ""), overview(view).items()),
         "## Fields",
         _table(("field", "a row for each", "type", "shape"), field_rows(view)),
-        "The files are plain zarr. Step i of episode e has the observation in row i + e of `observations`, and the "
+        f"The files are {'plain zarr' if is_zarr else 'an rlhub store, which `rlhub.json` describes'}. "
+        "Step i of episode e has the observation in row i + e of `observations`, and the "
         "next one in the row after it. `episodes/final_known` is false where the row after an episode's last step "
         "only repeats the one before.",
     ]

@@ -1,16 +1,19 @@
-"""`rlhub.push`: the exchange form and a card on the Hugging Face Hub."""
+"""`rlhub.push`: the exchange form or a store, and a card, on the Hugging Face Hub."""
 
 import re
 from dataclasses import replace
 
 from rlhub.core.home import home
 from rlhub.dataset.dataset import Dataset, view_behind, view_of
+from rlhub.dataset.saving import write_to_publish
 from rlhub.dataset.summary import size_line
-from rlhub.errors import UsageError, check_flag, check_text
+from rlhub.errors import UsageError, check_flag, check_text, unknown_choice
 from rlhub.fetch.addresses import check_online, full_url
 from rlhub.sharing.card import dataset_card
 from rlhub.sharing.zarr import write_exchange
 from rlhub.store.staging import staging_folder
+
+_WRITERS = {"zarr": write_exchange, "store": write_to_publish}
 
 
 def checked_repo(repo: str) -> str:
@@ -18,6 +21,11 @@ def checked_repo(repo: str) -> str:
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII):
         raise UsageError(f"A repository is written owner/name, not {repo!r}.")
     return name
+
+
+def check_form(name: str) -> None:
+    if check_text("format", name) not in _WRITERS:
+        raise unknown_choice("format to push", name, _WRITERS)
 
 
 def licence_doubt(dataset: Dataset, stated: str | None) -> str | None:
@@ -37,13 +45,14 @@ def push(
     dataset: Dataset,
     repo: str,
     *,
+    format: str = "zarr",
     private: bool = False,
     license: str | None = None,
     licence: str | None = None,
     yes: bool = False,
     overwrite: bool = False,
 ) -> str:
-    """Upload a dataset to the Hugging Face Hub, as zarr with a dataset card.
+    """Upload a dataset to the Hugging Face Hub, with a dataset card.
 
     The token is the one of `hf auth login` or `HF_TOKEN`. A push of more than 100 files takes several commits, and
     loads only once the last is made. If it is interrupted, the same call finishes it.
@@ -51,6 +60,8 @@ def push(
     Args:
         dataset: The dataset or view to upload.
         repo: The repository, as `owner/name`. It is created if need be.
+        format: `zarr` is compressed, and opens without rlhub. `store` can also be sampled with `stream=True`, and
+            keeps frames as they are stored, video included.
         private: Create the repository as private. One that exists and is public is then refused.
         license: The licence of data that states none, such as `cc-by-4.0`.
         licence: Another spelling of `license`.
@@ -66,6 +77,7 @@ def push(
         >>> address = rlhub.push(ds, "my-lab/reach", license="cc-by-4.0")  # doctest: +SKIP
     """
     view, repo = view_of(dataset, "push"), checked_repo(repo)
+    check_form(format)
     private, yes, overwrite = map(check_flag, ("private", "yes", "overwrite"), (private, yes, overwrite))
     for name, text in (("license", license), ("licence", licence)):
         if text is not None:
@@ -86,7 +98,7 @@ def push(
     upload = Upload(repo)
     upload.prepare(private=private, overwrite=overwrite)
     with staging_folder(home() / "staging") as folder:
-        write_exchange(view, folder)
-        (folder / "README.md").write_bytes(dataset_card(view, repo).encode())
+        _WRITERS[format](view, folder)
+        (folder / "README.md").write_bytes(dataset_card(view, repo, format).encode())
         commit = upload.send(folder, f"Upload {size_line(view.size, len(view.lengths))}")
     return f"hf://{repo}@{commit}"

@@ -15,10 +15,15 @@ from rlhub.fetch.addresses import HubAddress, shown
 from rlhub.fetch.http import Retries, TransientError, retrying
 from rlhub.fetch.hub import HubRepository, Listed, endpoint
 from rlhub.fetch.hub_client import calling_the_client
+from rlhub.store.manifest import MANIFEST
+from rlhub.store.statistics import STATISTICS
 from rlhub.store.tables import EXCHANGE_VERSION, TABLES
 
 FILES_A_COMMIT = 100
 _ROOT = "zarr.json"
+_STORE_ROOTS = (MANIFEST, "meta.json")
+_OWN = (*TABLES, "blobs", _ROOT, *_STORE_ROOTS, STATISTICS)
+"""The folders and files that either form has at its top."""
 _UNFINISHED = json.dumps(
     {
         "zarr_format": 3,
@@ -52,7 +57,8 @@ class Upload:
                 f"{self._repo} exists and is public. Make it private on the Hub first, or choose another name."
             )
         present = self._head().files()
-        is_ours = f"episodes/final_known/{_ROOT}" in present or _has(present, (_ROOT, _UNFINISHED))
+        has_a_form = bool(present.keys() & {f"episodes/final_known/{_ROOT}", "episodes/final_known.memmap"})
+        is_ours = has_a_form or _has(present, (_ROOT, _UNFINISHED))
         if not (overwrite or is_ours) and present.keys() - {".gitattributes", "README.md"}:
             raise UsageError(f"{self._repo} holds other data. Choose another name, or pass overwrite=True.")
 
@@ -79,7 +85,7 @@ class Upload:
         with progress_bar("Uploading", sum(map(len, commits)), "file") as bar:
             for operations in commits:
                 added = (operation for operation in operations if isinstance(operation, CommitOperationAdd))
-                data = [operation for operation in added if not operation.path_in_repo.endswith(_ROOT)]
+                data = [operation for operation in added if not _is_metadata(operation.path_in_repo)]
                 self._call(self._api.preupload_lfs_files, data, free_memory=False)
                 bar.update(len(operations))
         for number, operations in enumerate(commits, 1):
@@ -109,19 +115,27 @@ def _has(present: dict[str, Listed], change: tuple[str, Path | bytes]) -> bool:
 def _plan(folder: Path, present: dict[str, Listed]) -> list[list[Change]]:
     """The commits that add what the repository lacks, and delete what it has left from another dataset."""
     names = list_files(folder)
-    stale = sorted(name for name in present.keys() - names if name.partition("/")[0] in TABLES)
+    stale = sorted(name for name in present.keys() - names if name.partition("/")[0] in _OWN)
     fresh = [name for name in names if not _has(present, (name, folder / name))]
     if len(stale) + len(fresh) <= FILES_A_COMMIT:
         return _in_commits([*((name, None) for name in stale), *((name, folder / name) for name in fresh)])
     # Zarr reads a missing chunk as zeros, so arrays lose their metadata before any chunk changes, and get it last.
-    chunks = [name for name in fresh if not name.endswith((_ROOT, "README.md"))]
-    withdrawn = [name for name in present if name.partition("/")[0] in TABLES and name.endswith(f"/{_ROOT}")]
+    # So does a store, which tensordict opens by its meta.json.
+    chunks = [name for name in fresh if not _is_metadata(name) and name != "README.md"]
+    stale = [name for name in stale if name != _ROOT]
+    withdrawn = [name for name in _STORE_ROOTS if name in present]
+    withdrawn += [name for name in present if name.partition("/")[0] in TABLES and name.endswith(f"/{_ROOT}")]
     deleted = dict.fromkeys([*withdrawn, *stale] if chunks or stale else [])
     changed = {*fresh, *deleted}
-    last = [*(name for name in names if name.endswith(f"/{_ROOT}") and name in changed), "README.md", _ROOT]
+    last = [*(name for name in names if name.endswith(f"/{_ROOT}") and name in changed), "README.md"]
+    last += [_ROOT, *_STORE_ROOTS] if MANIFEST in names else [_ROOT]
     opening: list[Change] = [] if _has(present, (_ROOT, _UNFINISHED)) else [(_ROOT, _UNFINISHED)]
     opening += [*((name, None) for name in deleted), *((name, folder / name) for name in chunks)]
-    return _in_commits(opening) + _in_commits([(name, folder / name) for name in last])
+    return _in_commits(opening) + _in_commits([(name, folder / name if name in names else None) for name in last])
+
+
+def _is_metadata(name: str) -> bool:
+    return name.endswith(_ROOT) or name in _STORE_ROOTS
 
 
 def _in_commits(changes: list[Change]) -> list[list[Change]]:

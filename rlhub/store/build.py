@@ -19,6 +19,7 @@ from rlhub.errors import FormatError
 from rlhub.store.auto_resets import AutoResets
 from rlhub.store.idle_options import warn_of_idle_options
 from rlhub.store.image_encoding import with_frames_prepared
+from rlhub.store.linked_columns import resize_linked_images
 from rlhub.store.manifest import Manifest, Provenance
 from rlhub.store.video_fields import with_videos_settled
 from rlhub.store.writer import StoreWriter
@@ -135,6 +136,7 @@ def _adjusted(block: Block, conversion: Conversion, *, is_first: bool, keeps_vid
             conversion.check_keys([*block.observations, *block.steps])
         block = _selected(block, conversion)
     block = with_videos_settled(block, conversion, keeps=keeps_video or conversion.options.get("images") == "video")
+    resize_linked_images(block, conversion)
     if is_first:
         warn_of_idle_options(block, conversion)
     steps = block.steps | _discrete_actions(block.steps, conversion)

@@ -2,6 +2,7 @@
 
 datasets/<name>-<request>/<build>/   published stores
 downloads/<name>-<source>/           partial downloads, kept so that they can resume
+streams/                             tables and fetched frames of streams
 staging/                             stores being built
 locks/
 """
@@ -90,14 +91,14 @@ class Entry:
         return str(provenance.get("name") or self.path.parent.name.rpartition("-")[0])
 
 
-def entries() -> list[Entry]:
+def entries(pattern: str = "datasets/*", kind: type[Entry] = Entry) -> list[Entry]:
     found = []
-    for folder in sorted((home() / "datasets").glob("*")):
+    for folder in sorted(home().glob(pattern)):
         for age, path in enumerate(builds_in(folder)):
             manifest = None
             with suppress(StoreError):
                 manifest = read_manifest(path)
-            found.append(Entry(path, manifest, superseded=age > 0))
+            found.append(kind(path, manifest, superseded=age > 0))
     return found
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.image_chunks import LinkedImage, is_linked_image
 from rlhub.core.trees import Array, Key, cast_exactly
 from rlhub.core.video.packets import VideoFrame, is_video
 from rlhub.store.file_writer import HashedFile, Output
@@ -21,6 +22,8 @@ def encoding_of(values: Array) -> str:
         return values.flat[0].encoding
     if is_video(values):
         return "video"
+    if is_linked_image(values):
+        return "image"
     return "bytes" if values.size and isinstance(values.flat[0], bytes) else "text"
 
 
@@ -30,7 +33,7 @@ def decoded_layout(values: Array) -> ArrayLayout | None:
     if isinstance(first, VideoFrame):
         dtype, shape = first.track.layout
         return {"dtype": dtype.name, "shape": list(shape)}
-    return first.decoded if isinstance(first, Packed) else None
+    return first.decoded if isinstance(first, Packed | LinkedImage) else None
 
 
 class ArrayFile:

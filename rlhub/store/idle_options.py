@@ -6,8 +6,8 @@ from rlhub.core.episode import ACTION, Block
 from rlhub.core.format import Conversion
 from rlhub.core.images import is_image
 from rlhub.core.trees import dotted
-from rlhub.core.video.packets import is_video
 from rlhub.core.wording import listed
+from rlhub.store.column_writers import decoded_layout
 from rlhub.store.image_encoding import is_encoded
 
 _FRAMES = "Frames are observations of uint8, with sides of 16 or more."
@@ -23,7 +23,7 @@ def warn_of_idle_options(block: Block, conversion: Conversion) -> None:
     others = {
         key: values
         for key, values in block.observations.items()
-        if not is_encoded(values) and not is_video(values) and not is_image(values.dtype, values.shape[1:])
+        if not is_encoded(values) and not decoded_layout(values) and not is_image(values.dtype, values.shape[1:])
     }
     if len(others) == len(block.observations):
         for option in given:

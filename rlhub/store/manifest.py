@@ -85,6 +85,8 @@ class LeafEntry(ArrayLayout):
     """The layout of one frame, where frames are compressed."""
     codecs: NotRequired[list[dict[str, Any]]]
     """What the decoders of a video are opened with."""
+    linked: NotRequired[list[list[Any]]]
+    """Only in a stream's tables: the files of another format that hold the frames."""
 
 
 class FileEntry(TypedDict):
@@ -166,7 +168,7 @@ def is_store(path: Path) -> bool:
 
 def how_to_mend(folder: Path) -> str:
     """The remedy for a damaged store. Only one in the cache has a source that rlhub can go back to."""
-    if folder.resolve().is_relative_to((home() / "datasets").resolve()):
+    if any(folder.resolve().is_relative_to((home() / kind).resolve()) for kind in ("datasets", "streams")):
         return "Build it again by loading its source with refresh=True, or restore it from a copy."
     return "Restore it from a copy, or write it again."
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from rlhub.core.video.decoding import decoded
 from rlhub.core.video.packets import Track
 from rlhub.core.video.scans import Scan
 from rlhub.core.wording import listed
-from rlhub.errors import StoreError
+from rlhub.errors import RlhubError, StoreError
 from rlhub.store.manifest import MANIFEST, FileEntry, LeafEntry, checksum, how_to_mend, read_manifest
 from rlhub.store.packing import PACKINGS, CorruptFrameError, Entries, unpack_frames
 from rlhub.store.video_encoding import stored_track
@@ -29,8 +29,17 @@ from rlhub.store.video_encoding import stored_track
 WIDE_ROW_BYTES = 2048
 
 
+class Remote(Protocol):
+    """Rows that are fetched from a host."""
+
+    def prefetch(self, rows: Array, due: Array, owner: object) -> int:
+        """Begin to fetch rows, each needed at a position, while `owner` lives. Returns about the bytes they take."""
+
+
 class Leaf:
     """Rows of one field. `array` holds them as stored; `take` gives them as users see them."""
+
+    remote: Remote | None = None
 
     def __init__(self, array: Array) -> None:
         self.array = array
@@ -50,6 +59,10 @@ class Leaf:
             return self.array.take(rows, axis=0)
         out = aligned_bytes(rows.size * row_bytes).view(self.array.dtype).reshape(rows.shape + self.array.shape[1:])
         return self.array.take(rows, axis=0, out=out, mode="wrap")  # The default mode would copy twice.
+
+    def known_statistics(self) -> dict[str, Array] | None:
+        """Those of its store's steps, where the store has them and reading the rows is dear."""
+        return None
 
 
 class StoredLeaf(Leaf):
@@ -82,19 +95,23 @@ class BlobLeaf(StoredLeaf):
     def _part(self, name: str) -> Array:
         return self.store.leaf(("blobs", *self.key, name)).array
 
-    def damaged(self, problem: str) -> StoreError:
-        return _damaged(self.store.path, f"in {dotted(self.key[1:])}, {problem}")
+    def damaged(self, problem: str) -> RlhubError:
+        return self.store.damaged(f"in {dotted(self.key[1:])}, {problem}")
+
+    def spans(self, numbers: Array) -> tuple[Array, Array]:
+        """Where these entries begin and end in the blob."""
+        ends = self._part("ends")
+        return np.where(numbers > 0, ends.take(numbers - 1), 0), ends.take(numbers)
+
+    def entries(self, numbers: Array) -> Entries:
+        return Entries(self._part("bytes"), *self.spans(numbers))
 
     def take(self, rows: Array) -> Array:
-        data, ends = self._part("bytes").data, self._part("ends").data
-
-        def entry(number: int) -> memoryview:
-            return data[ends[number - 1] if number else 0 : ends[number]]
-
         if not rows.size:
             return np.empty(rows.shape + self.row_shape, self.dtype)
         distinct, positions = np.unique(super().take(rows), return_inverse=True)
-        entries = [bytes(entry(number)) for number in distinct.tolist()]
+        data, starts, stops = self.entries(distinct)
+        entries = [data[start:stop].tobytes() for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
         if self.encoding == "image":
             values = decode_images(entries)
         else:
@@ -105,10 +122,6 @@ class BlobLeaf(StoredLeaf):
 
 class PackedLeaf(BlobLeaf):
     """Frames that are each decoded from two entries: the row's own, and the key frame's that `array` names."""
-
-    def entries(self, numbers: Array) -> Entries:
-        ends = self._part("ends")
-        return Entries(self._part("bytes"), np.where(numbers > 0, ends.take(numbers - 1), 0), ends.take(numbers))
 
     def take(self, rows: Array) -> Array:
         flat = rows.reshape(-1)
@@ -155,17 +168,32 @@ class VideoLeaf(BlobLeaf):
 class Store:
     """An open store."""
 
+    address: str | None = None
+    """Where its frames are, if it is a stream."""
+
     def __init__(self, path: Path, digest: str | None = None) -> None:
         self.path = path
         self.manifest = read_manifest(path)
         if digest not in (None, self.manifest["digest"]):
             raise StoreError(f"The store {path} was replaced by other data since it was opened. Load it again.")
         with _reading(path):
-            if problems := _size_problems(path, self.manifest["files"]):
+            if problems := _size_problems(path, self.own_files):
                 raise _damaged(path, listed(problems))
             # Mapped at once, so that a reader outlives the removal of its store.
             self.leaves = {tuple(entry["key"]): self._open(entry) for entry in self.manifest["leaves"]}
         self._check_episodes()
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def own_files(self) -> dict[str, FileEntry]:
+        """Those that are in its folder."""
+        return self.manifest["files"]
+
+    def damaged(self, problem: str) -> RlhubError:
+        return _damaged(self.path, problem)
 
     def _open(self, entry: LeafEntry) -> StoredLeaf:
         key, shape = tuple(entry["key"]), entry["shape"]
@@ -194,7 +222,7 @@ class Store:
 
     @cached_property
     def size(self) -> int:
-        return sum(file["size"] for file in self.manifest["files"].values())
+        return sum(file["size"] for file in self.own_files.values())
 
     def size_of(self, key: Key) -> int:
         """The bytes of a leaf, with those of its blob."""

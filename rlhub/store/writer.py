@@ -9,11 +9,11 @@ import numpy as np
 from rlhub.core.episode import ACTION, FINAL_INFO, INFO, OBSERVATION, Block
 from rlhub.core.format import Conversion
 from rlhub.core.trees import Array, Key, Leaves, cast_exactly, dotted, nest
-from rlhub.core.video.packets import is_video
 from rlhub.core.wording import keep_by_filling
 from rlhub.errors import FormatError
 from rlhub.store.column_writers import Column, decoded_layout, encoding_of
 from rlhub.store.file_writer import Output
+from rlhub.store.linked_columns import column_kind
 from rlhub.store.manifest import (
     ENCODINGS,
     MANIFEST,
@@ -28,7 +28,6 @@ from rlhub.store.manifest import (
 from rlhub.store.names import Paths
 from rlhub.store.schema import fitted_space
 from rlhub.store.tables import row_counts, table_rows
-from rlhub.store.video_encoding import VideoColumn
 
 _ABSENT_BEFORE, _ABSENT_NOW = "is absent from earlier episodes", "is in earlier episodes, but missing from a later one"
 
@@ -59,8 +58,7 @@ class StoreWriter:
         leaves = table_rows(block, self.steps)
         if not self.episodes:
             for key, values in leaves.items():
-                kind = VideoColumn if is_video(values) else Column
-                self._columns[key] = kind(self.folder, key, self._paths.of(key), values, self._output)
+                self._columns[key] = column_kind(values)(self.folder, key, self._paths.of(key), values, self._output)
         if not self._is_like_before(leaves):
             self._fit(leaves)
         for key, column in self._columns.items():

@@ -29,7 +29,7 @@ def _with_name(source: Any) -> tuple[str, Dataset]:
         return request.name, load(request)
     view = view_behind(source)
     if view.store:
-        return str(view.about["provenance"].get("name") or view.store.path.name), source
+        return str(view.about["provenance"].get("name") or view.store.name), source
     return f"{origin_of(view).get('name') or 'view'}-{source.digest[:8]}", source
 
 

@@ -12,7 +12,7 @@ import torch
 
 from rlhub.core.progress import logger
 from rlhub.core.wording import counted
-from rlhub.dataset.dataset import view_behind
+from rlhub.dataset.dataset import Dataset, view_behind
 from rlhub.dataset.old_entries import corrected
 from rlhub.errors import RlhubError, StoreError, UsageError
 from rlhub.replay.transforms import Transform
@@ -223,6 +223,12 @@ def _outcome(run: SeedRun, job: Job) -> Run | RlhubError:
     )
 
 
+def _source(dataset: Dataset) -> dict[str, Any]:
+    if (store := view_behind(dataset).store) and store.address:
+        return {"digest": dataset.digest, "path": None, "stream": store.address}
+    return {"digest": dataset.digest, "path": store and str(store.path)}
+
+
 def _description(plan: Plan, loop: Loop, seed: int) -> dict[str, Any]:
     job, dataset, spec = plan.job, plan.job.dataset, loop.learner.algorithm.spec
     names = [view_behind(own).about["provenance"].get("name", "") for own in job.datasets]
@@ -234,9 +240,7 @@ def _description(plan: Plan, loop: Loop, seed: int) -> dict[str, Any]:
             "steps": len(dataset),
             "episodes": dataset.num_episodes,
         },
-        "sources": [
-            {"digest": own.digest, "path": str(own.path) if view_behind(own).store else None} for own in job.datasets
-        ],
+        "sources": list(map(_source, job.datasets)),
         "env": job.env if isinstance(job.env, str) else None,
         "env_is_function": callable(job.env),
         "preset": plan.saved.get("preset") if plan.saved else preset_id(dataset, job.preset),

@@ -1,7 +1,5 @@
 """Sources on S3 and Google Cloud Storage."""
 
-import sys
-
 import pytest
 
 import rlhub
@@ -16,30 +14,6 @@ def data(tmp_path):
     return rlhub.from_episodes([rich_episode(n, 20) for n in range(10)], tmp_path / "data")
 
 
-@pytest.fixture
-def s3(monkeypatch, tmp_path):
-    import boto3
-    from moto.server import ThreadedMotoServer
-
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    monkeypatch.delenv("RLHUB_MIRROR")
-    settings = {
-        "ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()),
-        "ACCESS_KEY_ID": "test",
-        "SECRET_ACCESS_KEY": "test",
-        "DEFAULT_REGION": "us-east-1",
-        "EC2_METADATA_DISABLED": "true",
-        "CONFIG_FILE": str(tmp_path / "none"),
-    }
-    for name, value in settings.items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-    client = boto3.client("s3")
-    client.create_bucket(Bucket="lab")
-    yield client
-    server.stop()
-
-
 @pytest.mark.filterwarnings("ignore::rlhub.errors.DataWarning")
 def test_folders_files_and_stores_load_from_s3(s3, data, tmp_path):
     rlhub.export(data, tmp_path / "out" / "my cubes.zarr")
@@ -52,29 +26,6 @@ def test_folders_files_and_stores_load_from_s3(s3, data, tmp_path):
     assert rlhub.load_dataset("s3://lab/cubes.hdf5").digest == rlhub.load_dataset(tmp_path / "out/cubes.hdf5").digest
     with pytest.raises(DownloadError, match="s3://lab/nothing"):
         rlhub.load_dataset("s3://lab/nothing")
-
-
-@pytest.fixture
-def gs(monkeypatch):
-    import fsspec
-    from fsspec.implementations.memory import MemoryFileSystem
-
-    class InMemory(MemoryFileSystem):
-        protocol = "gs"
-
-        def info(self, path, **options):
-            facts = super().info(path, **options)
-            return facts | {"generation": facts.get("created")}
-
-        @classmethod
-        def _strip_protocol(cls, path):
-            return super()._strip_protocol(path.removeprefix("gs://"))
-
-    monkeypatch.delenv("RLHUB_MIRROR")
-    monkeypatch.setitem(sys.modules, "gcsfs", fsspec)
-    monkeypatch.setattr(fsspec, "filesystem", lambda protocol, **_: InMemory())
-    InMemory.store, InMemory.pseudo_dirs = {}, [""]
-    return InMemory
 
 
 def test_gs_goes_through_fsspec(gs, data, tmp_path):

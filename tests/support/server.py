@@ -42,6 +42,7 @@ def path_of(url):
 
 class Server(ThreadingHTTPServer):
     daemon_threads = True
+    request_queue_size = 128
 
     def __init__(self, handler=None):
         super().__init__(("127.0.0.1", 0), handler or Handler)
@@ -116,17 +117,17 @@ class Handler(BaseHTTPRequestHandler):
         headers = {"ETag": f'"{hashlib.sha256(data).hexdigest()}"', "Accept-Ranges": "bytes"} | headers
         if fault.gzipped:
             data, headers["Content-Encoding"] = gzip.compress(data), "gzip"
-        start = 0
-        if (asked := re.fullmatch(r"bytes=(\d+)-", self.headers.get("Range", ""))) and not fault.ignore_range:
-            start = int(asked[1])
+        start, stop, status = 0, len(data), 200
+        if (asked := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))) and not fault.ignore_range:
+            start, stop, status = int(asked[1]), min(int(asked[2] or stop) + 1, stop), 206
             if start >= len(data):
                 return self.reply(416)
-            headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
-        headers |= {"Content-Length": len(data) - start, **self.server.headers, **fault.headers}
+            headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(data)}"
+        headers |= {"Content-Length": stop - start, **self.server.headers, **fault.headers}
         headers |= dict.fromkeys(fault.without)
-        self.reply(206 if start else 200, headers)
+        self.reply(status, headers)
         if self.command == "GET":
-            end = next((end for end in (fault.drop_at, fault.stall_at) if end is not None), len(data))
+            end = next((end for end in (fault.drop_at, fault.stall_at) if end is not None), stop)
             for offset in range(start, end, 1 << 16):
                 self.record.sent += self.wfile.write(data[offset : min(offset + (1 << 16), end)])
             if fault.stall_at is not None:

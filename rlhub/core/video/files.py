@@ -16,7 +16,7 @@ from rlhub.core.threads import cores, in_runs
 from rlhub.core.trees import Array
 from rlhub.core.video.decoding import Colours, decoded, pyav, refuse_damage
 from rlhub.core.video.indexing import Listing, listing_of, track_of
-from rlhub.core.video.packets import FileBytes, Track, frame_layout, video_field
+from rlhub.core.video.packets import ByteSource, FileBytes, Track, frame_layout, video_field
 from rlhub.core.wording import counted
 from rlhub.errors import DamagedFileError, FormatError
 
@@ -34,9 +34,12 @@ class Video:
     def __init__(self, path: Path, label: str, name: str = "") -> None:
         self.label, self._name = label, name or "the video"
         self._path = path.absolute()
-        self._bytes = FileBytes(self._path, label)
+        self._bytes: ByteSource = FileBytes(self._path, label)
         with self._opened() as (container, stream):
-            self._listing: Listing = listing_of(container, stream, self._bytes)
+            self._index(listing_of(container, stream, self._bytes))
+
+    def _index(self, listing: Listing) -> None:
+        self._listing = listing
         stamps, codec = self._listing.stamps, self._listing.codec
         self.dtype, self._shape = frame_layout(codec.pix_fmt, codec.height, codec.width)
         # An edit list may hide frames, which later ones still need for decoding.
@@ -49,11 +52,14 @@ class Video:
     def __len__(self) -> int:
         return len(self._stamps)
 
+    def _container(self) -> Any:
+        return pyav().open(str(self._path), container_options=_CONTAINERS, metadata_errors="ignore")
+
     @contextmanager
     def _opened(self) -> Iterator[tuple[Any, Any]]:
         av = pyav()
         try:
-            with av.open(str(self._path), container_options=_CONTAINERS, metadata_errors="ignore") as container:
+            with self._container() as container:
                 if not container.streams.video:
                     raise self._bytes.damaged("it has no video stream")
                 if container.streams.video[0].codec_context is None:

@@ -76,7 +76,11 @@ class FileBytes:
         return pieces
 
     def damaged(self, problem: str) -> DamagedFileError:
-        return DamagedFileError(f"{self.label} is cut short, corrupt or no video ({problem}). Get a fresh copy.")
+        return damaged_video(self.label, problem)
+
+
+def damaged_video(label: str, problem: str) -> DamagedFileError:
+    return DamagedFileError(f"{label} is cut short, corrupt or no video ({problem}). Get a fresh copy.")
 
 
 def leads_of(frames: Array, is_key: Array) -> Array:
