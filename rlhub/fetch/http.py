@@ -132,27 +132,32 @@ def _connections(_process: int) -> requests.adapters.HTTPAdapter:
     return requests.adapters.HTTPAdapter(pool_maxsize=MOST_CONNECTIONS)
 
 
-def request(url: str, headers: Mapping[str, str], *, method: str = "GET", netrc: bool = True) -> requests.Response:
+def request(
+    url: str, headers: Mapping[str, str], *, method: str = "GET", netrc: bool = True, follows: bool = True
+) -> requests.Response:
     """Send one request. The reply's body is still to be read."""
     check_online(url)
     session = requests.Session() if netrc and not urlsplit(url).username else _OwnCredentials(url)
     for scheme in ("http://", "https://"):
         session.mount(scheme, _connections(os.getpid()))
     with network_errors(url):
-        response = session.request(method, url, headers=dict(headers), stream=True, timeout=timeout())
+        response = session.request(
+            method, url, headers=dict(headers), stream=True, timeout=timeout(), allow_redirects=follows
+        )
     _answered.add(urlsplit(url).netloc)
     return response
 
 
 class Repeater:
-    """Sends the last request that led to a reply again, with other headers.
+    """Sends GETs to where redirects led, with the credentials that went there.
 
     That spares the redirects, which the Hub counts against its rate limit, and the work of preparing a request.
     """
 
-    def __init__(self, response: requests.Response) -> None:
-        self._request, self._url = response.request, response.url
-        self._settings = requests.Session().merge_environment_settings(self._url, {}, True, None, None)
+    def __init__(self, last: requests.PreparedRequest) -> None:
+        self._request, self._url = last.copy(), str(last.url)
+        self._request.method = "GET"
+        self._settings: Any = requests.Session().merge_environment_settings(self._url, {}, True, None, None)
         self.has_worked = False
 
     def send(self, headers: Mapping[str, str]) -> requests.Response:

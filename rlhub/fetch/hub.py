@@ -40,11 +40,11 @@ def check_hub_online(url: str) -> None:
         raise HubOfflineError(f"{shown(url)}: not requested, because HF_HUB_OFFLINE is set")
 
 
-def hub_request(url: str, headers: dict[str, str], method: str = "GET") -> requests.Response:
+def hub_request(url: str, headers: dict[str, str], method: str = "GET", *, follows: bool = True) -> requests.Response:
     check_hub_online(url)
     # The client's own headers would cost a request for its telemetry.
     signed = {"Authorization": f"Bearer {token}"} if (token := get_token_to_send(None)) else {}
-    return request(url, {"User-Agent": "rlhub", **signed, **headers}, method=method, netrc=False)
+    return request(url, {"User-Agent": "rlhub", **signed, **headers}, method=method, netrc=False, follows=follows)
 
 
 def hub_error(response: Any, label: str, repo: str) -> Exception:

@@ -1,6 +1,8 @@
 """Byte ranges of a remote file, all of one version of it."""
 
 import os
+import threading
+import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import cache
@@ -18,6 +20,7 @@ from rlhub.fetch.http import Repeater, TransientError, network_errors, request, 
 from rlhub.fetch.replies import stated_extent, stated_version
 
 _DOWNLOAD = "Leave stream=True out to download the dataset"
+_MOST_REDIRECTS = 5
 
 
 class Version(NamedTuple):
@@ -32,7 +35,10 @@ class ChangedError(DownloadError):
 
 
 class RangeFile(ABC):
-    """A file that is read in parts, by any number of threads. Unless a version is given, the first read pins one."""
+    """A file that is read in parts, by any number of threads. Unless a version is given, the first read pins one.
+
+    A forked process needs one of its own, since it may hold a lock.
+    """
 
     def __init__(self, label: str, version: Version | None) -> None:
         self.label, self._version = label, version
@@ -99,18 +105,24 @@ class _HttpRanges(RangeFile):
 
         return retrying(self.label, attempt)
 
+    def _shortcut(self) -> Repeater | None:
+        return self._repeater
+
     def _reply(self, headers: dict[str, str]) -> requests.Response:
-        if repeater := self._repeater:
+        for _ in range(2):  # A signed address expires, and the Hub then gives another.
+            if not (repeater := self._may_repeat and self._shortcut()):
+                break
             response = repeater.send(headers)
-            if response.status_code == 206:
+            if response.status_code in (206, 429) or response.status_code >= 500:
                 return response
             response.close()
-            # A signed address expires. One that never worked twice may be signed for one range.
+            if self._repeater is repeater:
+                self._repeater = None
+            # One that has never worked may be signed for one range.
             self._may_repeat = repeater.has_worked or response.status_code not in (400, 401, 403)
-            self._repeater = None
         response = self._request(headers)
         if response.status_code == 206 and self._may_repeat:
-            self._repeater = Repeater(response)
+            self._repeater = Repeater(response.request)
         return response
 
     def _attempt(self, start: int, stop: int) -> bytes:
@@ -157,6 +169,26 @@ class _HubRanges(_HttpRanges):
 
         super().__init__(hub.HubRepository(address, commit).url(""), version)
         self._hub, self._repo, self._commit = hub, address.repo, commit
+        self._resolving = threading.Lock()
+
+    def _shortcut(self) -> Repeater | None:
+        """The Hub limits how often it is asked where a file is, so one thread asks for all.
+
+        It asks as the Hub's client does: for no range, which the answer might be signed for, and only on the Hub.
+        """
+        with self._resolving:
+            url, repeater = self._url, self._repeater
+            for _ in range(0 if repeater else _MOST_REDIRECTS):
+                with self._hub.hub_request(url, {}, "HEAD", follows=False) as response:
+                    if not response.ok:
+                        raise self._error(response)
+                    _ = response.content  # Frees the connection.
+                following = response.next or response.request
+                if not response.headers.get("Location", "").startswith("/"):
+                    repeater = self._repeater = Repeater(following)
+                    break
+                url = str(following.url)
+            return repeater
 
     def _request(self, headers: dict[str, str]) -> requests.Response:
         return self._hub.hub_request(self._url, headers)
@@ -178,6 +210,7 @@ class _BucketRanges(RangeFile):
     def __init__(self, url: str, version: Version | None) -> None:
         super().__init__(shown(url), version)
         self._url = url
+        self._checking, self._checked_at = threading.Lock(), 0
 
     def _read(self, start: int, stop: int) -> bytes:
         bucket = _bucket("/".join(self._url.split("/")[:3]), os.getpid())
@@ -186,19 +219,31 @@ class _BucketRanges(RangeFile):
         stop = min(stop, self.version.size)
         try:
             data = bucket.range(self._url, start, stop)
-        finally:
-            self._check_now(bucket)  # fsspec tells no version with the bytes, and a shorter file refuses the range.
+        except DownloadError:
+            self._check(self._state(bucket))  # A file that is shorter now refuses the range.
+            raise
+        self._check_now(bucket)  # fsspec tells no version with the bytes.
         if len(data) != stop - start:
             raise DownloadError(f"{self.label}: the bucket sent {len(data):,} of {stop - start:,} bytes")
         return data
 
     def _check_now(self, bucket: Bucket) -> None:
+        """One request vouches for all ranges that arrived before it was sent."""
+        arrived = time.monotonic_ns()
+        with self._checking:
+            if self._checked_at > arrived:
+                return
+            asked = time.monotonic_ns()
+            self._check(self._state(bucket))
+            self._checked_at = asked
+
+    def _state(self, bucket: Bucket) -> Version:
         size, tag = bucket.state(self._url)
         if tag is None:
             raise DownloadError(
                 f"{self.label}: the bucket gives it no version, so a change could not be seen. {_DOWNLOAD}"
             )
-        self._check(Version(size, tag))
+        return Version(size, tag)
 
 
 class _MirroredRanges(RangeFile):

@@ -1,5 +1,6 @@
 """A stream's folder in the cache: a store without its frames, and a record of the files that have them."""
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,7 @@ class StreamedStore(Store):
     def __init__(self, path: Path, url: str, digest: str | None = None) -> None:
         self.record, self._url = Record.read(path), url
         self.address = self.record.address
-        self._files: dict[str, RangeFile] = {}
+        self._files: dict[tuple[str, int], RangeFile] = {}
         super().__init__(path, digest)
 
     @property
@@ -75,9 +76,10 @@ class StreamedStore(Store):
         return next((leaf["file"] for leaf in self.manifest["leaves"] if leaf["key"] == ["blobs", *key, "bytes"]), "")
 
     def file(self, name: str) -> RangeFile:
-        if name not in self._files:
-            self._files[name] = range_file(url_in(self._url, name), self.record.commit, self.record.versions[name])
-        return self._files[name]
+        key, record = (name, os.getpid()), self.record
+        if key not in self._files:  # Threads that get here together must end up with the same one.
+            self._files.setdefault(key, range_file(url_in(self._url, name), record.commit, record.versions[name]))
+        return self._files[key]
 
     def joined(self, names: Sequence[str]) -> RemoteBytes:
         """These files end to end."""

@@ -156,6 +156,7 @@ def test_on_the_hub_it_stays_at_its_commit_and_resolves_each_file_once(hub, root
     edit_info(root, lambda info: info.update(robot_type="another"))
     hub.add_repository("lab/robot", root)
     hub.seen.clear()
+    assert_same_batches(streamed, local)
     for step in range(0, 198, 20):
         assert streamed[step]["observation", "images", "top"].equal(local[step]["observation", "images", "top"])
     assert [seen.path for seen in hub.seen] == [f"/datasets/lab/robot/resolve/{commit}/{TOP}"]

@@ -113,6 +113,8 @@ class HubHandler(Handler):
         if path.startswith("/xet/"):
             return self.serve_xet(path)
         data = self.server.large_files[path.rpartition("/")[2]]
+        if parse_qs(urlsplit(self.path).query).get("Range") not in (None, [self.headers.get("Range")]):
+            return self.reply(403, {"Content-Type": "text/plain"}, b"Auth failed: invalid range")
         if "Authorization" in self.headers or len(data) > self.server.largest_over_http:
             return self.reply(400, {"Content-Type": "application/xml"}, b"<Error><Message>Refused</Message></Error>")
         return self.send_file(data, {})
@@ -163,8 +165,9 @@ class HubHandler(Handler):
         if not is_large(name, data):
             location = f"/api/resolve-cache/datasets/{repo}/{commit}/{quote(name)}"
             return self.reply(307, headers | {"Location": location, "X-Linked-Etag": f'"{git_hash(data)}"'})
+        query = f"Signature=made-up-signature&Range={self.headers.get('Range', '')}"
         headers |= {
-            "Location": f"http://localhost:{self.server.server_port}/cdn/{sha256(data)}?Signature=made-up-signature",
+            "Location": f"http://localhost:{self.server.server_port}/cdn/{sha256(data)}?{query}",
             "X-Linked-Etag": f'"{sha256(data)}"',
             "X-Linked-Size": len(data),
             "X-Xet-Hash": sha256(data),
