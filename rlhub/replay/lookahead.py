@@ -1,5 +1,6 @@
 """Telling streamed fields which rows the coming batches need, so that those are fetched while earlier ones are used."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from rlhub.replay.batch_spec import source_of
 from rlhub.replay.index_sampler import BatchChunk, IndexSampler
 from rlhub.store.reader import Remote
 from rlhub.streaming.quota import cache_limit
-from rlhub.streaming.transfers import NOW
+from rlhub.streaming.transfers import NOW, transfers_of
 
 # Rows that are announced together can share requests. Two such windows are ahead at most.
 _MOST_ROWS, _MOST_BATCHES, _MOST_BYTES = 1 << 14, 1 << 10, 512 << 20
@@ -62,7 +63,11 @@ class Lookahead:
             budget, rows = min(_MOST_BYTES, cache_limit() // 8), chunk.batch_size
             window = max(1, min(_GROWTH * self._window, budget // self._batch_bytes, _MOST_ROWS // rows, _MOST_BATCHES))
             self._announce(range(self._announced.stop, self._announced.stop + window * stride, stride), is_now=False)
-        return self._source.gather(self._indices, chunk)
+        misses = (transfers := transfers_of(os.getpid())).misses
+        gathered = self._source.gather(self._indices, chunk)
+        if transfers.misses > misses:  # An outage or the cache's limit has cost rows, and probably later batches' too.
+            self._announced, self._window = range(position, position + stride, stride), 1
+        return gathered
 
     def _announce(self, positions: range, *, is_now: bool) -> None:
         source, indices = self._source, self._indices if is_now else self._later

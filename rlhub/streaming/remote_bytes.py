@@ -134,6 +134,7 @@ class RemoteBytes:
         with transfers.lock:
             pending = transfers.pending[name]
             is_new = np.array([page not in pending for page in pages.tolist()], bool)
+            transfers.misses += bool(is_new.any())
             transfers.add(name, self._planned(pages[is_new], due[is_new], _GAP_PAGES_NOW, None))
             bringers = {page: pending[page] for page in pages.tolist()}
             transfers.hurry(name, bringers.values())

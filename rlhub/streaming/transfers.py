@@ -64,6 +64,8 @@ class Transfers:
         self.lock = threading.Condition()
         self.pending: defaultdict[str, dict[int, Transfer]] = defaultdict(dict)
         """For the name of each body of bytes, the transfer that will bring each page."""
+        self.misses = 0
+        """How often a reader has needed pages that were neither in the cache nor on their way."""
         self._queue: list[tuple[int, int, str, Transfer]] = []
         self._numbers = itertools.count()
         self._threads = self._busy = self._pages_under_way = 0
