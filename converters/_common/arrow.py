@@ -55,8 +55,8 @@ def read_table_without(
                     start = chunk.dictionary_page_offset or chunk.data_page_offset
                     small.append((start, start + chunk.total_compressed_size))
                 elif paths[path] in chunks:
-                    found = ImageChunk(file.name, path, number, group.num_rows, chunk.total_uncompressed_size)
-                    chunks[paths[path]].append(found)
+                    sizes = group.num_rows, chunk.total_uncompressed_size
+                    chunks[paths[path]].append(ImageChunk(file.name, file.version, path, number, *sizes))
         file.hold(small)
         check_parquet(file, about, file.size, file.label, unread=paths)
         columns = [name for name in names if name not in images]

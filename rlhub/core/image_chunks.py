@@ -14,6 +14,7 @@ class ImageChunk:
     """The image files that one row group holds in one column. `column` is its path in Parquet's schema."""
 
     file: str
+    version: str
     column: str
     row_group: int
     rows: int

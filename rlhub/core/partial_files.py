@@ -15,10 +15,13 @@ _REQUESTS_AT_ONCE = 8
 
 
 class PartialFile(io.RawIOBase):
-    """A remote file for libraries that take a file object. What they read is fetched, and held in memory."""
+    """A remote file for libraries that take a file object. What they read is fetched, and held in memory.
 
-    def __init__(self, name: str, label: str, size: int, fetch: Callable[[int, int], bytes]) -> None:
-        self.name, self.label, self.size, self._fetch = name, label, size, fetch
+    `version` changes whenever one of its bytes does. In a stream's digest, it stands for the bytes.
+    """
+
+    def __init__(self, name: str, label: str, size: int, version: str, fetch: Callable[[int, int], bytes]) -> None:
+        self.name, self.label, self.size, self.version, self._fetch = name, label, size, version, fetch
         self.filler: bytes | None = None
         """If it is set, this byte stands for each that is not held, and nothing is fetched."""
         self._position = 0

@@ -42,7 +42,7 @@ class LinkedVideoColumn(VideoColumn):
             if file.name not in self._first_packets:
                 self._first_packets[file.name] = self._starts.rows
                 self._add_index(track)
-                self._linked.append([file.name, file.size])
+                self._linked.append([file.name, file.version])
                 self._size += file.size
             self.values.append(packets + self._first_packets[file.name])
 

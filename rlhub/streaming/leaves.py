@@ -116,7 +116,7 @@ class RemoteImages(BlobLeaf):
 
     def _unpacked(self, number: int, _start: int, _stop: int) -> bytes:
         chunk, file = self._chunks[number], self._open(self._chunks[number].file)
-        images = chunk.images(PartialFile(chunk.file, file.label, file.version.size, file.read))
+        images = chunk.images(PartialFile(chunk.file, file.label, file.version.size, chunk.version, file.read))
         places, end = {}, chunk.rows * _PLACE.itemsize
         for image in dict.fromkeys(images):
             places[image] = end, (end := end + len(image))

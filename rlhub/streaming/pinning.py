@@ -37,11 +37,16 @@ class PinningSource(RemoteSource, StreamedSource):
     def _ranges(self, name: str) -> RangeFile:
         return range_file(url_in(self._origin.url, name), self._commit, self._versions.get(name))
 
+    def _sha256(self, name: str) -> str | None:
+        return self._file(name).origin.sha256 if self._hub else None
+
     def partial(self, name: str) -> PartialFile:
         file = self._ranges(name)
         head = file.read(0, _HEAD_BYTES)
         self._versions[name] = file.version
-        partial = PartialFile(name, self.label(name), file.version.size, file.read)
+        partial = PartialFile(
+            name, self.label(name), file.version.size, self._sha256(name) or file.version.tag, file.read
+        )
         partial.keep(0, head)
         return partial
 
@@ -80,8 +85,7 @@ class PinningSource(RemoteSource, StreamedSource):
         return manifest
 
     def _pin(self, name: str, expected: FileEntry) -> None:
-        listed = self._file(name).origin.sha256 if self._hub else None
-        if self.partial(name).size != expected["size"] or listed not in (None, expected["sha256"]):
+        if self.partial(name).size != expected["size"] or self._sha256(name) not in (None, expected["sha256"]):
             raise self._misfit(name)
 
     def _download(self, name: str, expected: FileEntry, target: Path) -> None:
