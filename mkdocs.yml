@@ -68,6 +68,7 @@ nav:
       - Catalogue: catalogue.md
       - Downloads: downloads.md
       - Video: video.md
+      - Streaming: streaming.md
       - Your own data: own-data.md
       - Checking and looking: checking.md
       - Sampling, views and values: sampling.md
