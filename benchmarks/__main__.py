@@ -16,7 +16,7 @@ import rlhub
 from benchmarks.harness import WORK, describe
 
 SUITES = ("startup", "conversion", "compression", "sampling", "scaling", "limits", "values", "updates")
-ON_REQUEST = ("full_size", "gpu", "video")
+ON_REQUEST = ("full_size", "gpu", "video", "streaming")
 PACKAGES = ("torch", "triton", "torchrl", "jax", "d3rlpy", "cpprb", "minari")
 
 
