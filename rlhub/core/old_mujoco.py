@@ -13,6 +13,19 @@ OLDEST_MUJOCO = Version("3.8")
 _INERTIA = ("mass", "ipos", "iquat", "inertia")
 
 
+def _compiled(spec: Any) -> Any:
+    """The compiler warns of `settotalmass`, which the cheetahs' files use, so their masses are scaled here."""
+    import mujoco
+
+    total, spec = spec.compiler.settotalmass, spec.copy()
+    spec.compiler.settotalmass = -1
+    model = spec.compile()
+    if total > 0:
+        mujoco.mj_setTotalmass(model, total)
+        mujoco.mj_setConst(model, mujoco.MjData(model))
+    return model
+
+
 def old_inertias(spec: Any) -> dict[str, dict[str, Array]]:
     """Each body's inertia, by its name. A capsule weighed as a cylinder half a radius longer at each end."""
     import mujoco
@@ -26,7 +39,7 @@ def old_inertias(spec: Any) -> dict[str, dict[str, Array]]:
             else:
                 axis = geom.fromto[3:] - geom.fromto[:3]
                 geom.fromto += np.concatenate([-axis, axis]) * longer / np.linalg.norm(axis)
-    model = spec.compile()
+    model = _compiled(spec)
     bodies = map(model.body, range(model.nbody))
     return {body.name: {field: getattr(body, field).copy() for field in _INERTIA} for body in bodies}
 
@@ -49,7 +62,7 @@ def compiled_as_in_mujoco_2(spec: Any) -> Any:
 
     for number, body in enumerate(spec.bodies):
         body.name = body.name or f"body {number}"
-    model = spec.compile()
+    model = _compiled(spec)
     if not all(body.explicitinertial for body in spec.bodies if body.joints):
         set_inertias(model, mujoco.MjData(model), old_inertias(spec))
     # A contact had the larger of its two geoms' margins, and today has their sum.
