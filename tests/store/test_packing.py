@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 import zlib
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -134,6 +135,22 @@ def test_pixel_lz_refuses_bad_sequences_under_a_right_checksum(body):
     assert decoded(b"\x35a").tobytes() == b"aaaa"
     with pytest.raises(CorruptFrameError):
         decoded(body)
+
+
+@pytest.mark.parametrize(("shape", "channels"), [((6, 9), 1), ((6, 9, 3), 3)])
+def test_pixel_lz_refuses_any_other_sequences_or_decodes_them_as_documented(shape, channels):
+    rng, outcomes, entries = np.random.default_rng(0), set(), one_group(PIXEL_LZ, film(shape, 2))
+    key = decoded_as_documented(entries[0], [], 54, channels, set())
+    for _ in range(400):
+        body = np.frombuffer(entries[1][:-4], np.uint8).copy()
+        body[rng.integers(len(body), size=2)] = rng.integers(256, size=2)
+        entry = body.tobytes() + zlib.adler32(entries[0][:-4] + body.tobytes()).to_bytes(4, "little")
+        found = None
+        with suppress(CorruptFrameError):
+            found = unpacked(PIXEL_LZ, [entries[0], entry], [1], [0], shape).tobytes()
+        assert found is None or found == b"".join(decoded_as_documented(entry, key, 54, channels, set()))
+        outcomes.add(found is None)
+    assert outcomes == {False, True}
 
 
 @pytest.mark.parametrize("encoding", PACKINGS)
