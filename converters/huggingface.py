@@ -126,4 +126,4 @@ def _read(source: Source, conversion: Conversion) -> Iterator[Episode | Block]:
 
 
 # After RLlib's, whose columns say more than the names of its files.
-FORMAT = Format(name="huggingface", version=1, detect=_detect, read=_read, options=LAYOUT_OPTIONS, priority=-3)
+FORMAT = Format(name="huggingface", version=2, detect=_detect, read=_read, options=LAYOUT_OPTIONS, priority=-3)

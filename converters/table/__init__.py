@@ -28,7 +28,7 @@ def _read(source: Source, conversion: Conversion) -> Iterator[Episode | Block]:
 
 FORMAT = Format(
     name="table",
-    version=3,
+    version=4,
     detect=_detect,
     read=_read,
     options=(*LAYOUT_OPTIONS, *TEXT_OPTIONS),

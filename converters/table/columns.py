@@ -34,6 +34,10 @@ class Batch:
     notation: Notation = field(default_factory=Notation)
     labels: Mapping[str, list[str]] = field(default_factory=dict)
     """For each column of declared classes, what its numbers stand for."""
+    categories: frozenset[str] = frozenset()
+    """The columns that the file declares to be categorical."""
+    times: Mapping[str, str] = field(default_factory=dict)
+    """NumPy's dtype for each column whose numbers are dates or durations."""
     shard_of: str | None = None
 
 
@@ -82,6 +86,7 @@ class Table:
         self.names: dict[str, None] = {}
         self.labels: dict[str, list[str]] = {}
         """The labels of each column of declared classes, in one numbering for all files."""
+        self.categories: set[str] = set()
         self.rows = 0
 
     def append(self, batch: Batch) -> None:
@@ -91,8 +96,11 @@ class Table:
             names = {name: known.pop(name.lower(), name) for name in batch.columns}
             columns = {names[name]: cells for name, cells in batch.columns.items()}
             labels = {names[name]: own for name, own in batch.labels.items()}
-            batch = replace(batch, columns=columns, labels=labels)
+            times = {names[name]: unit for name, unit in batch.times.items()}
+            categories = frozenset(names[name] for name in batch.categories if name in names)
+            batch = replace(batch, columns=columns, labels=labels, times=times, categories=categories)
             self.names |= dict.fromkeys(batch.columns)
+        self.categories |= batch.categories
         if len(batch.lines):
             columns = {name: Cells(self._scratch.kept(c.values), c.gaps) for name, c in batch.columns.items()}
             self._batches.append(replace(batch, columns=columns))
@@ -169,6 +177,22 @@ class Table:
             if _as_numbers(filled(np.array(list(distinct), object)), batch.notation) is None:
                 found |= distinct
         return bool(found)
+
+    def is_typed_text(self, name: str) -> bool:
+        """Whether the file states that a column is text, and it has not been read as numbers yet."""
+        return self.is_typed and any(cells.is_text for _, _, cells in self._parts(name))
+
+    def time_unit(self, name: str) -> str | None:
+        """NumPy's dtype for a column of dates or durations."""
+        first = None
+        for start, batch, _ in self._parts(name):
+            unit = batch.times.get(name)
+            if unit != (first := first or unit) and unit:
+                raise FormatError(
+                    f"{self.place(start, name)}: from here on are {unit} values, and the rows above have {first}. "
+                    "Write all files with one unit of time."
+                )
+        return first
 
     def text(self, name: str) -> Cells:
         """The column as words, whatever it holds."""

@@ -18,6 +18,7 @@ from rlhub.core.wording import counted
 from rlhub.errors import DamagedFileError, FormatError, UsageError, unknown_choice
 
 from .._common.field_names import find_fields
+from .categories import as_categories, kept_as_written
 from .cells import NO_VALUE, Cells, Notation, filled, guess_decimal, is_number, may_be_rounded, parsed
 from .columns import Batch
 from .text import BATCH_CHARACTERS, Lines
@@ -157,7 +158,7 @@ class _Body:
         self.lines, self.header, self.conversion = lines, header, conversion
         self.names = [cell or f"column {number}" for number, cell in enumerate(header.cells, 1)]
         self.named_width = max(number for number, cell in enumerate(header.cells, 1) if cell)
-        self.notation = notation
+        self.notation, self.categories = notation, kept_as_written(self.names, conversion)
         self.plain: set[str] = set()
         """The columns that had only plain numbers in the last batch."""
         self.totals = setting(conversion, "totals", ("none", "sums", "labelled"))
@@ -202,7 +203,10 @@ class _Body:
 
     def _columns(self, rows: Iterable[list[str]], notation: Notation) -> dict[str, Cells]:
         cells, width = list(itertools.chain.from_iterable(rows)), len(self.names)
-        return {name: parsed(cells[number::width], notation) for number, name in enumerate(self.names)}
+        return {name: self._parsed(name, cells[number::width], notation) for number, name in enumerate(self.names)}
+
+    def _parsed(self, name: str, texts: list[str], notation: Notation) -> Cells:
+        return as_categories(texts) if name in self.categories else parsed(texts, notation)
 
     def _add_to_sums(self, columns: dict[str, Cells]) -> None:
         self.sums.add(columns)
@@ -258,7 +262,7 @@ class _Body:
         # NumPy keeps the quotes of a cell that has a space before them.
         if any(' "' in "".join(cells) for cells in others.values()):
             return None
-        return {name: numbers.get(name) or parsed(others[name], self.notation) for name in self.names}
+        return {name: numbers.get(name) or self._parsed(name, others[name], self.notation) for name in self.names}
 
     def _rows(self, texts: list[str], first: int) -> Iterator[tuple[int, list[str]]]:
         """Each row of values, and its line. A quoted cell may run on beyond `texts`."""

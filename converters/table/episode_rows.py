@@ -21,7 +21,7 @@ from .._common.field_names import Fields, find_fields
 from .._common.named_arrays.trajectories import read_trajectories
 from .episode_columns import FROM_TEXT, episode_columns, map_of_columns
 from .features import declared_labels
-from .options import STEP_OPTIONS
+from .options import FEATURE_OPTIONS, STEP_OPTIONS
 from .parquet import is_file_column
 from .parts import Part
 
@@ -137,7 +137,7 @@ def _declared(record: Any) -> dict[Key, list[str]]:
 
 def read_episodes(parts: Sequence[Part], chosen: Sequence[Part], conversion: Conversion) -> Iterator[Episode | Block]:
     """An episode for each row of the chosen parts. Only one batch of rows is in memory at a time."""
-    refuse_idle(conversion, STEP_OPTIONS, "Each row is an episode")
+    refuse_idle(conversion, (*STEP_OPTIONS, *FEATURE_OPTIONS), "Each row is an episode")
     conversion.note("Each row is an episode.")
     mapping, labels = conversion.options.get("map", {}), _Labels(parts, conversion)
     order = functools.cache(lambda: _first_names(parts[0], mapping))

@@ -21,6 +21,7 @@ from .columns import Table
 from .episode_columns import holds_episodes
 from .episode_rows import read_episodes
 from .fields import ENDINGS, Transitions, read_extra
+from .missing import HOW_TO_KEEP, keeps_missing
 from .options import SHIFTS
 from .parts import Part, Splits, gathered
 
@@ -180,6 +181,9 @@ def _complete(data: Transitions, steps: _Steps, conversion: Conversion) -> _Step
                 f"{problem}. That file has none in the whole column. Give every file that column, or name those "
                 f"that all have with {with_map(field, 'FIRST,SECOND')}."
             )
+        is_settled = conversion.options.get("skip_bad_episodes") or keeps_missing(conversion)
+        if field.endswith("observation") and not is_settled:
+            problem += f". {HOW_TO_KEEP}"
         with conversion.episode(f"episode {episode}"):
             raise FormatError(problem)
     return steps.only(~np.isin(episode_of, list(bad))) if bad else steps

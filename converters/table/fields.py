@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,13 +17,16 @@ from rlhub.core.wording import listed
 from rlhub.errors import FormatError, UsageError
 
 from .._common.field_names import Fields, endings
+from .categories import categorical_columns, declared_categories, in_order, stated_categories
 from .cells import Cells
 from .columns import Table
+from .missing import keeps_missing, without_gaps
 from .parts import Splits
 
 ENDINGS = ("terminated", "truncated", "done")
 _PIECE_BYTES = 8 << 20
 _WITH_UNIT = re.compile(r"[-+]?[$\u20ac\xa3]?\s*-?\d[\d.,]*\s*\D*")
+_WHOLE_OR_EMPTY = re.compile(r"-?[0-9]+|True|False|")
 _FLAG_WORDS = {
     **dict.fromkeys(("yes", "y", "t", "x", "true", "1"), True),
     **dict.fromkeys(("no", "n", "f", "false", "0", ""), False),
@@ -56,9 +59,13 @@ class Transitions:
 
     def __init__(self, table: Table, fields: Fields, splits: Splits, conversion: Conversion) -> None:
         self.table, self.fields, self.conversion = table, fields, conversion
-        groups = _groups_of(table, fields["observation"])
-        self.observation = _read_field(table, groups, conversion)
-        self.following = self._next_observation(groups) if "next_observation" in fields else None
+        categories = categorical_columns(table, fields, conversion)
+        groups = _groups_of(table, fields["observation"], categories)
+        self.observation = _read_field(table, groups, conversion, categories=categories)
+        for key, (name, *_) in groups.items():
+            if name in categories:
+                _check_units(table, name, self.observation.leaves[key], conversion)
+        self.following = self._next_observation(groups, categories) if "next_observation" in fields else None
         self.action = None
         if "action" in fields:
             self.action = _read_field(table, _groups_of(table, fields["action"]), conversion, actions_of=splits)
@@ -99,7 +106,7 @@ class Transitions:
                     breaks[piece] |= differs.reshape(len(found), -1).any(axis=1)
         return breaks
 
-    def _next_observation(self, groups: dict[Key, list[str]]) -> Field:
+    def _next_observation(self, groups: dict[Key, list[str]], categories: set[str]) -> Field:
         names, current = self.fields["next_observation"], self.fields["observation"]
         table = self.table
         if list(filter(None, map(table.labels.get, names))) != list(filter(None, map(table.labels.get, current))):
@@ -107,8 +114,9 @@ class Transitions:
                 f"The next observation, {listed(names)}, does not declare the labels of {listed(current)}. "
                 f"Give both the same features, or leave it out with {with_map('next_observation', '')}."
             )
-        if () in groups and (table.has_words(current[0]) or _width(table, names) == _width(table, current)):
-            return _read_field(table, {(): names}, self.conversion)
+        alike = {name for name, own in zip(names, current, strict=False) if own in categories}
+        if () in groups and (alike or _width(table, names) == _width(table, current)):
+            return _read_field(table, {(): names}, self.conversion, categories=alike)
         if () in groups or len(names) != len(current):
             raise FormatError(
                 f"The next observation is {listed(names)}, which does not match the observation, {listed(current)}. "
@@ -116,27 +124,32 @@ class Transitions:
                 f"{with_map('next_observation', '')}."
             )
         counterparts = {key: [names[current.index(name)]] for key, (name,) in groups.items()}
-        return _read_field(self.table, counterparts, self.conversion)
+        return _read_field(self.table, counterparts, self.conversion, categories=alike)
 
 
 def _width(table: Table, names: list[str]) -> int:
     return sum(math.prod(table.shape(name)) for name in names)
 
 
-def _groups_of(table: Table, names: Sequence[str]) -> dict[Key, list[str]]:
+def _groups_of(table: Table, names: Sequence[str], categories: Collection[str] = ()) -> dict[Key, list[str]]:
     """The columns of each leaf: all side by side, unless they are nested, words or matrices."""
     if len(names) == 1 and "/" not in names[0]:
         return {(): list(names)}
     is_nested = all("/" in name and not name.rpartition("/")[2].isdigit() for name in names)
     if is_nested and len({name.partition("/")[0] for name in names}) == 1:
         return {tuple(name.split("/")[1:]): [name] for name in sorted(names)}
-    if any(table.has_words(name) or name in table.labels or len(table.shape(name)) > 1 for name in names):
+    if categories or any(table.has_words(name) or name in table.labels or len(table.shape(name)) > 1 for name in names):
         return {(name,): [name] for name in names}
     return {(): list(names)}
 
 
 def _read_field(
-    table: Table, groups: dict[Key, list[str]], conversion: Conversion, *, actions_of: Splits | None = None
+    table: Table,
+    groups: dict[Key, list[str]],
+    conversion: Conversion,
+    *,
+    categories: Collection[str] = (),
+    actions_of: Splits | None = None,
 ) -> Field:
     """An observation, or else an action, whose words are numbered with those of all the splits `actions_of`."""
     leaves, leaf_spaces, is_action = {}, {}, actions_of is not None
@@ -144,26 +157,33 @@ def _read_field(
     for key, names in groups.items():
         if len(names) == 1 and (labels := table.labels.get(names[0])):
             cells, space = table.numbers(names), {**spaces.discrete(len(labels)), "labels": labels}
-        elif actions_of and len(names) == 1 and _is_category(table, names[0], conversion):
+        elif actions_of and len(names) == 1 and _is_category(table, names[0], actions_of, conversion):
             cells, space = _categories(table, names[0], actions_of, conversion)
-        elif table.has_words(names[0]):
+        elif names[0] in categories or table.has_words(names[0]):
             cells, space = table.text(names[0]), {}
-            _check_units(table, names[0], cells, conversion)
         else:
             cells, space = _numbers(table, names, conversion, actions_of)
+        empty = cells.gaps
+        if not is_action and keeps_missing(conversion):
+            if "labels" in space:  # Words have room for a missing one.
+                cells, space = Cells(np.where(empty, "", np.array(space["labels"], object)[cells.values]), empty), {}
+            cells = without_gaps(table, names, cells)
+        is_category = "labels" in space or isinstance(cells.values[empty.argmin()], str)
+        if key == () and is_category and not is_action:  # No key has the column's name.
+            space = (space or {"type": "Text", "shape": []}) | {"names": names}
         leaves[key], leaf_spaces[key] = cells.values, space
         gaps |= cells.gaps
-        empty = cells.gaps
         if len(names) > 1 and empty.any():
             empty = np.logical_and.reduce([table.gaps(name) for name in names])
         blank &= (empty | _all_nan(cells.values)) if is_action else empty
     return Field(leaves, spaces.nested(leaf_spaces), gaps, blank)
 
 
-def _check_units(table: Table, name: str, cells: Cells, conversion: Conversion) -> None:
-    row = int(cells.gaps.argmin())
-    text = cells.values[row]
-    if isinstance(text, str) and _WITH_UNIT.fullmatch(text) and not conversion.options.get("discrete"):
+def _check_units(table: Table, name: str, texts: Array, conversion: Conversion) -> None:
+    row = int(table.gaps(name).argmin())
+    text = texts[row]
+    is_stated = conversion.options.get("discrete") or name in declared_categories(table, conversion)
+    if isinstance(text, str) and _WITH_UNIT.fullmatch(text) and not is_stated:
         conversion.warn(
             f"{table.place(row, name)}: {text!r} was read as a word, like the rest of its column. "
             "If these are numbers, take the unit out of the cells."
@@ -178,14 +198,18 @@ def _all_nan(values: Array) -> Array:
     return found
 
 
-def _is_category(table: Table, name: str, conversion: Conversion) -> bool:
-    """Whether a column is categorical: it holds words, or words and numbers if the user passed `discrete=True`."""
-    if table.has_words(name):
+def _is_category(table: Table, name: str, splits: Splits, conversion: Conversion) -> bool:
+    """Whether actions get labels. Whole numbers stay the actions themselves, unless the user names their column."""
+    if name in stated_categories(conversion) or table.has_words(name):
         return True
+    asked = conversion.options.get("discrete")
+    if asked is not False and name in declared_categories(table, conversion):
+        are_whole = all(map(_WHOLE_OR_EMPTY.fullmatch, set(table.text(name).values.tolist())))
+        return not are_whole or splits.has_fractions(name)
     try:
         table.shape(name)
     except FormatError as error:
-        if not conversion.options.get("discrete"):
+        if not asked:
             raise FormatError(f"{error} If each value names an action, pass discrete=True.") from error
         return True
     return False
@@ -195,9 +219,9 @@ def _categories(table: Table, name: str, splits: Splits, conversion: Conversion)
     if conversion.options.get("discrete") is False:
         raise UsageError(f"The column {name!r} holds words, which cannot be continuous. Leave discrete= out.")
     cells = table.text(name)
-    _check_units(table, name, cells, conversion)
+    _check_units(table, name, cells.values, conversion)
     texts = cells.values.tolist()
-    labels = sorted({*texts, *splits.words(name)} - {""})
+    labels = in_order({*texts, *splits.words(name)} - {""})
     numbers = {"": 0} | {label: number for number, label in enumerate(labels)}
     conversion.note(f"The words in {name!r} became the actions 0 to {len(labels) - 1}: {listed(labels)}.")
     # Look-alikes are not merged: in chess, Bxc4 and bxc4 are two moves.
@@ -230,6 +254,8 @@ def _numbers(table: Table, names: list[str], conversion: Conversion, actions_of:
     space = spaces.box(values.shape[1:], values.dtype.name)
     if values.ndim == 2:
         space["names"] = [dimension for name in names for dimension in _dimension_names(name, table.shape(name))]
+    if times := {name: unit for name in names if (unit := table.time_unit(name))}:
+        space["times"] = times
     return Cells(values, cells.gaps), space
 
 

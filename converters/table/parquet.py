@@ -16,7 +16,7 @@ from .._common.arrow import decoded, is_list, is_number, is_struct, list_items, 
 from .._common.arrow_limits import check_arrow_file, check_arrow_table, check_parquet
 from .cells import Cells, filled, from_values, words
 from .columns import Batch
-from .features import declared_labels
+from .features import categorical_fields, declared_labels, declared_times
 
 _BATCH_BYTES = 16 << 20
 _PARQUET_MAGIC, _FEATHER_MAGIC = b"PAR1\x15", b"ARROW1"
@@ -48,7 +48,8 @@ def memory_records(source: TableSource) -> Iterator[Any]:
     _check_names(source.table.column_names, source.name)
     if not len(source.table):
         raise FormatError(f"{source.name} has no rows. Check how it was filtered.")
-    return iter(source.table.to_batches(_batch_rows(len(source.table), source.table.nbytes)))
+    records: list[Any] = source.table.to_batches(_batch_rows(len(source.table), source.table.nbytes))
+    return iter(records)
 
 
 def _check_names(names: list[str], label: str) -> None:
@@ -95,7 +96,15 @@ def arrow_batches(records: Iterable[Any], label: str) -> Iterator[Batch]:
         columns = dict(item for one in record.schema.names for item in _columns(record[one], one))
         declared = declared_labels(record.schema).items()
         labels = {one: names for one, names in declared if one in columns and _are_codes(columns[one])}
-        yield Batch(columns=columns, file=label, lines=done + 1 + np.arange(len(record)), is_typed=True, labels=labels)
+        yield Batch(
+            columns=columns,
+            file=label,
+            lines=done + 1 + np.arange(len(record)),
+            is_typed=True,
+            labels=labels,
+            categories=categorical_fields(record.schema),
+            times=declared_times(record.schema),
+        )
         done += len(record)
 
 

@@ -25,7 +25,7 @@ def refuse_idle(conversion: Conversion, names: Collection[str], reason: str) -> 
             raise UsageError(f"{reason}, so the option {name} has nothing to settle. Leave it out.")
 
 
-def with_option(name: str, value: str) -> str:
+def with_option(name: str, value: str | list[str]) -> str:
     return f"format_options={json.dumps({name: value}, ensure_ascii=False)}"
 
 

@@ -2,49 +2,23 @@
 
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rlhub.core import spaces
 from rlhub.core.episode import ACTION, OBSERVATION
+from rlhub.core.guesses import with_option
 from rlhub.core.spaces import Space
 from rlhub.core.trees import Array, Key, dotted
 from rlhub.core.wording import listed
-from rlhub.dataset.columns import Column
+from rlhub.dataset.columns import changed_column
 from rlhub.dataset.view import View
 from rlhub.errors import DataWarning, UsageError
-from rlhub.store.reader import Leaf
 
 _NUMBERED = re.compile(r"(?:o|obs|observations?|s|states?|a|act|actions?|motor)?\W*_?(\d*)\]?", re.IGNORECASE)
-
-
-class _ChangedLeaf(Leaf):
-    """Another leaf's rows, changed as they are read. Their dtype and shape stay."""
-
-    def __init__(self, source: Leaf, change: Callable[[Array], Array]) -> None:
-        self._source, self._change, self.remote = source, change, source.remote
-
-    @cached_property
-    def array(self) -> Array:  # type: ignore[override]
-        """A copy in memory, for the fast paths that read a leaf's memory themselves."""
-        return self._change(self._source.array)
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._source.dtype
-
-    @property
-    def row_shape(self) -> tuple[int, ...]:
-        return self._source.row_shape
-
-    def take(self, rows: Array) -> Array:
-        return self._change(self._source.take(rows))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _ChangedLeaf, (self._source, self._change)
 
 
 def _recoded(values: Array, *, numbers: Array, start: int) -> Array:
@@ -101,6 +75,22 @@ def _labels(key: Key, own: Space, wanted: Space, subject: str, other: str) -> li
     return list(dict.fromkeys([*theirs, *ours])) if ours != theirs else None
 
 
+def _check_times(own: Space, wanted: Space, subject: str, other: str) -> None:
+    for name, dtype in own.get("times", {}).items():
+        if (theirs := wanted.get("times", {}).get(name, dtype)) != dtype:
+            raise UsageError(f"{name} is {dtype} in {subject}, and {theirs} in {other}. Give both one unit of time.")
+
+
+def _check_categories(key: Key, own: Space, wanted: Space, subject: str, other: str) -> None:
+    if (own["type"] == "Text") != (wanted["type"] == "Text") and "Box" in (own["type"], wanted["type"]):
+        holder, lacker = (subject, other) if own["type"] == "Text" else (other, subject)
+        name = next(iter(own.get("names") or wanted.get("names") or ()), key[-1])
+        raise UsageError(
+            f"{dotted(key)} is text in {holder}, and numbers in {lacker}. If they name categories in a table, load "
+            f"both with {with_option('categories', [name])}."
+        )
+
+
 def aligned(view: View, wanted: Mapping[Key, Space], subject: str, other: str) -> View:
     """The view with the wanted order of dimensions and numbers for categories. Names that clash are an error.
 
@@ -111,11 +101,13 @@ def aligned(view: View, wanted: Mapping[Key, Space], subject: str, other: str) -
         if key not in wanted:
             continue
         column = view.columns[key]
+        _check_times(own, wanted[key], subject, other)
+        _check_categories(key, own, wanted[key], subject, other)
         if labels := _labels(key, own, wanted[key], subject, other):
             start, places = wanted[key]["start"], {label: place for place, label in enumerate(labels)}
             numbers = np.array([start + places[label] for label in own["labels"]], column.dtype)
             change = partial(_recoded, numbers=numbers, start=own["start"])
-            changed[key] = {**spaces.discrete(len(labels), start=start), "labels": labels}
+            changed[key] = {**own, **spaces.discrete(len(labels), start=start), "labels": labels}
             if np.array_equal(numbers, own["start"] + np.arange(len(numbers))):
                 continue
         elif order := _order(key, own, wanted[key], subject, other):
@@ -125,7 +117,7 @@ def aligned(view: View, wanted: Mapping[Key, Space], subject: str, other: str) -
             changed[key]["names"] = list(wanted[key]["names"])
         else:
             continue
-        columns[key] = Column(tuple(_ChangedLeaf(leaf, change) for leaf in column.leaves), column.layout)
+        columns[key] = changed_column(column, change)
     return view.with_spaces(changed, columns) if changed else view
 
 

@@ -1,8 +1,9 @@
 """A field of a view: arrays that are never copied, and where each episode starts in them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,32 @@ class CodedLeaf(Leaf):
         return self.table.take(self.array.take(rows), axis=0)
 
 
+class _ChangedLeaf(Leaf):
+    """Another leaf's rows, changed as they are read. Their dtype and shape stay."""
+
+    def __init__(self, source: Leaf, change: Callable[[Array], Array]) -> None:
+        self._source, self._change, self.remote = source, change, source.remote
+
+    @cached_property
+    def array(self) -> Array:  # type: ignore[override]
+        """A copy in memory, for the fast paths that read a leaf's memory themselves."""
+        return self._change(self._source.array)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._source.dtype
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self._source.row_shape
+
+    def take(self, rows: Array) -> Array:
+        return self._change(self._source.take(rows))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ChangedLeaf, (self._source, self._change)
+
+
 class Column:
     def __init__(self, leaves: tuple[Leaf, ...], layout: Layout) -> None:
         self.leaves, self.layout = leaves, layout
@@ -80,6 +107,11 @@ class Column:
 
 
 Columns = dict[Key, Column]
+
+
+def changed_column(column: Column, change: Callable[[Array], Array]) -> Column:
+    """A column whose rows are changed as they are read, in the same dtype and shape."""
+    return Column(tuple(_ChangedLeaf(leaf, change) for leaf in column.leaves), column.layout)
 
 
 def coded(column: Column) -> tuple[Column, CodedLeaf] | None:

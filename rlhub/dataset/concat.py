@@ -127,9 +127,11 @@ def _covering(found: list[Any], *, is_action: bool) -> Space | None:
         lows, highs = zip(*map(spaces.bounds, found), strict=True)
         box = spaces.box(first["shape"], first["dtype"], low=np.min(lows, 0), high=np.max(highs, 0))
         listings = [space["names"] for space in found if space.get("names")]
+        box |= {"times": first["times"]} if "times" in first else {}
         return box | {"names": min(listings, key=only_count)} if listings else box
     if kinds == {"Text"} and any(space != first for space in found):
-        return {"type": "Text", "shape": first["shape"]}  # No one part's limits hold for all.
+        # No one part's limits hold for all.
+        return {name: first[name] for name in ("type", "shape", "names") if name in first}
     if kinds == {"MultiDiscrete"}:
         starts = np.array([np.broadcast_to(space.get("start", 0), first["shape"]) for space in found])
         start, end = starts.min(0), (starts + [space["nvec"] for space in found]).max(0)

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import sys
 from collections.abc import Mapping
 from typing import Any, Protocol, TypeAlias
@@ -50,16 +51,18 @@ def as_source(frame: Any) -> TableSource:
     return TableSource(name, table, _digest(table))
 
 
+def name_as_text(name: Any) -> str:
+    """A column's name as Arrow has it. In pandas it may be a number or a tuple."""
+    return str(tuple(map(str, name)) if isinstance(name, tuple | list) else name)
+
+
 def with_text_names(mapping: Mapping[str, Any]) -> dict[str, Any]:
-    """`map=` for a frame whose columns may be named by numbers or tuples. Arrow has each name as its text."""
+    """`map=` with each column's name as text."""
 
-    def text(name: Any) -> str:
-        return str(tuple(map(str, name)) if isinstance(name, list) else name)
+    def texts(wanted: Any) -> Any:
+        return list(map(name_as_text, wanted)) if isinstance(wanted, list) else name_as_text(wanted)
 
-    return {
-        field: list(map(text, wanted)) if isinstance(wanted, list) else None if wanted is None else text(wanted)
-        for field, wanted in mapping.items()
-    }
+    return {field: None if wanted is None else texts(wanted) for field, wanted in mapping.items()}
 
 
 def _from_pandas(frame: Any) -> Any:
@@ -67,7 +70,7 @@ def _from_pandas(frame: Any) -> Any:
     import pandas
     import pyarrow
 
-    names = [str(tuple(map(str, name)) if isinstance(name, tuple) else name) for name in frame.columns]
+    names = list(map(name_as_text, frame.columns))
     if twice := sorted({name for name in names if names.count(name) > 1}):
         raise FormatError(f"The DataFrame has several columns called {listed(twice)}. Rename or drop all but one.")
     columns = {name: frame.iloc[:, place] for place, name in enumerate(names)}
@@ -75,7 +78,10 @@ def _from_pandas(frame: Any) -> Any:
         for level, name in enumerate(frame.index.names):
             is_free = name is not None and str(name) not in columns
             columns[str(name) if is_free else f"__index_level_{level}__"] = frame.index.get_level_values(level)
-    return pyarrow.table({name: _pandas_column(column) for name, column in columns.items()})
+    arrays = {name: _pandas_column(column) for name, column in columns.items()}
+    coded = [name for name, array in arrays.items() if pyarrow.types.is_dictionary(array.type)]
+    described = {"columns": [{"field_name": name, "pandas_type": "categorical"} for name in coded]}
+    return pyarrow.table(arrays, metadata={"pandas": json.dumps(described)})
 
 
 def _pandas_column(column: Any) -> Any:

@@ -13,6 +13,7 @@ from rlhub.core.spaces import Space
 from rlhub.core.trees import Array, dotted
 from rlhub.core.wording import listed
 from rlhub.errors import UsageError
+from rlhub.training.categories import are_numbers, by_value
 from rlhub.training.named_inputs import fields_of
 from rlhub.training.tensor_spec import TensorSpec
 
@@ -72,6 +73,14 @@ def _checked(chances: Array, counts: Array) -> Array:
     return chances
 
 
+def _check_unambiguous(values: Array, labels: Sequence[str]) -> None:
+    if values.dtype.kind in "iu" and are_numbers(labels) and list(map(float, labels)) != list(range(len(labels))):
+        raise UsageError(
+            f"The data's actions are {listed(labels)}, so integers could be those, or their places in that list. "
+            "Answer with the actions as floats or as text, as a policy does with labels=True."
+        )
+
+
 def chances_in(answer: Any, rows: int, leaf: TensorSpec, labels: Sequence[str]) -> Array:
     """A discrete policy's answer as probabilities of shape (rows, dimensions, choices). An action has them all."""
     counts, answer = np.array(leaf.counts), _chances_of(answer) if isinstance(answer, Distribution) else answer
@@ -79,6 +88,9 @@ def chances_in(answer: Any, rows: int, leaf: TensorSpec, labels: Sequence[str]) 
     if is_single and (isinstance(answer, Mapping) or hasattr(answer, "columns")):
         answer = _by_name(answer, rows, labels or (leaf.start + np.arange(leaf.size)).tolist())
     values = _array(answer)
+    if labels and values.size == rows and len(labels) > 1:  # With one action, these may be probabilities.
+        values = by_value(answer, values, labels)
+        _check_unambiguous(values, labels)
     if labels and values.dtype.kind in "OU" and values.size == rows:
         values = leaf.start + _places(values.ravel().tolist(), labels)
     if values.dtype.kind in "biuf" and values.shape[:1] == (rows,):

@@ -20,6 +20,7 @@ from rlhub.dataset.view import View
 from rlhub.errors import unknown_choice
 from rlhub.off_policy.targets import ACTIVATION_BYTES, Player, observed, runs_of
 from rlhub.training.algorithm import Algorithm
+from rlhub.training.categories import with_own_codes
 from rlhub.training.config import Count, Fraction, Natural, Positive, Schedule, ValueConfig, build, names_of
 from rlhub.training.distributed import DistributedContext
 from rlhub.training.feed import Feed
@@ -43,7 +44,7 @@ _ROWS_WATCHED = 4096
 
 # The estimate is of one-step backups and raw rewards.
 _FIXED = ("n_step", "reward_scale", "reward_shift", "return_range", "ema_decay")
-_FOR_ANY_MODEL = ("gamma", "seed", "frame_stack", "info_inputs")
+_FOR_ANY_MODEL = ("gamma", "seed", "frame_stack", "info_inputs", "impute")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +67,8 @@ def fit_config(players: Sequence[Player], given: Mapping[str, Any], **defaults: 
     configs = [agent_of(player.policy).algorithm.config for player in players if player.policy]
     fields = dict.fromkeys(name for own in (*configs, build(FitConfig, given)) for name in own.info_inputs)
     frames = max((config.frame_stack for config in configs), default=1)
-    return build(FitConfig, {"frame_stack": frames, **defaults, **given, "info_inputs": tuple(fields)})
+    own = {"frame_stack": frames, "impute": any(config.impute for config in configs)}
+    return build(FitConfig, {**own, **defaults, **given, "info_inputs": tuple(fields)})
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ class States:
 def _states(view: View, frames: int) -> States | None:
     """None if there are too many."""
     keys, numbers = view.keys_under(OBSERVATION) + view.keys_under(INFO_INPUTS), dict[bytes, int]()
+    view = with_own_codes(view)
     if view.frame_keys or any(view.columns[key].dtype.hasobject for key in keys):
         return None
 
@@ -124,7 +127,8 @@ class Models:
         if states is None or (pairs := states.count * space["n"]) > _MOST_PAIRS:
             return None
         # A network has nothing to generalise from in a lone category. Elsewhere a table must be well filled.
-        is_category = self.view.about["observation_space"]["type"] == "Discrete" and not self.config.info_inputs
+        seen = self.view.about["observation_space"]
+        is_category = seen["type"] in ("Discrete", "Text") and not self.config.info_inputs
         return states if is_category or self.view.size >= _STEPS_FOR_EACH_PAIR * pairs else None
 
     @property
@@ -159,8 +163,9 @@ class Networks:
         return torch.from_numpy(values).to(self.device)
 
     def observation(self, steps: Steps) -> Observation:
-        keys = [leaf.key for leaf in (*self.spec.observations, *self.spec.infos)]
-        return self.scalers.observation([*map(self.tensor, observed(steps, keys, self.spec.frame_stack).values())])
+        leaves = (*self.spec.observations, *self.spec.infos)
+        values = observed(steps, [leaf.key for leaf in leaves], self.spec.frame_stack)
+        return self.scalers.observation([self.tensor(leaf.encoded(values[leaf.key])) for leaf in leaves])
 
     def action(self, steps: Steps) -> Tensor:
         return self.scalers.action.from_data([self.tensor(steps.column(leaf.key)) for leaf in self.spec.actions])

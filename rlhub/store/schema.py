@@ -34,7 +34,7 @@ def _leaf_space(
     shape, dtype = column.values.row_shape, column.values.dtype.name
     if column.decoded:
         shape, dtype = tuple(column.decoded["shape"]), column.decoded["dtype"]
-    elif column.encoding == "text" and not shape and declared and "max_length" in declared:
+    elif column.encoding == "text" and not shape and declared and declared.keys() & {"max_length", "names"}:
         return declared
     elif column.encoding != "raw":
         return {"type": column.encoding.capitalize(), "shape": list(shape)}

@@ -9,7 +9,7 @@ import torch
 
 from rlhub.core.progress import logger
 from rlhub.core.timers import Timers
-from rlhub.dataset.dataset import Dataset, concat
+from rlhub.dataset.dataset import Dataset, concat, view_behind
 from rlhub.dataset.environments import showing
 from rlhub.dataset.scoring import reward_limit, scores_by_best_reward, scores_by_success
 from rlhub.errors import UsageError
@@ -24,6 +24,7 @@ from rlhub.training.evaluation.early_stopping import choose_monitor, is_score
 from rlhub.training.evaluation.evaluator import Evaluator, prospect_of
 from rlhub.training.evaluation.simulators import Simulator, Simulators
 from rlhub.training.evaluation.vector_envs import check_fit, environment_of, splits_of
+from rlhub.training.features import warn_of_left_out
 from rlhub.training.feed import Feed
 from rlhub.training.idle_settings import idle_in_config, idle_in_schedule, say_idle, warn_of_idle
 from rlhub.training.info_inputs import with_info_inputs
@@ -105,6 +106,8 @@ def _data(plan: Plan, device: torch.device) -> _Data:
         spec, scaling = inherited_spec(start, whole, config), inherited_reward_scaling(start, config)
     else:
         spec, scaling = spec_of(whole, config), None
+    if plan.saved or start:
+        warn_of_left_out(spec.observations, view_behind(whole), config)
     parts = [named_like(spec, part, "the dataset", "the run") for part in parts]
     if validation is not None:
         validation = fitted_to(spec, validation, config, "the validation data", "the training data")

@@ -61,6 +61,8 @@ class Config:
     pixel_scale: Positive = 1 / 255
     normalize_observations: bool | Literal["minmax"] = True
     """Standardise them, or with `minmax` bring the data's extremes to -1 and 1."""
+    impute: bool | Literal["mean", "median"] = False
+    """Fill NaN in the inputs with this value of the training data, and show the networks where. True is the mean."""
     info_inputs: tuple[str, ...] = ()
     """Fields that the networks see beside the observation: text, numbers, or with `NAME:category` categories."""
     frame_stack: Count = 1

@@ -15,6 +15,7 @@ from rlhub.training.info_inputs import as_text, other_names
 from rlhub.training.io_spec import ObsActionSpec
 from rlhub.training.policy_inputs import as_input, stack_axis
 from rlhub.training.sentences import vector_of, words_of
+from rlhub.training.table_columns import columns_of
 from rlhub.training.tensor_spec import InfoSpec
 
 
@@ -24,7 +25,7 @@ def _member(tree: Any, name: str) -> Any:
         rows = [_member(row, name) for row in tree]
         return None if any(row is None for row in rows) else rows
     if not hasattr(tree, "keys"):
-        return None
+        return columns_of(tree).get(name)
     if name in tree:
         is_given = tree.get(f"_{name}")  # A vector environment fills in zeros for those that gave none.
         return tree[name] if is_given is None or np.all(is_given) else None

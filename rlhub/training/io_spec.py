@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlhub.core import spaces
-from rlhub.core.episode import ACTION, INFO_INPUTS, OBSERVATION
+from rlhub.core.episode import ACTION, INFO_INPUTS
 from rlhub.core.progress import logger
 from rlhub.core.spaces import Space
 from rlhub.core.trees import Key
@@ -14,7 +14,8 @@ from rlhub.dataset.alignment import aligned, check_frame_rates, leaf_spaces_of
 from rlhub.dataset.dataset import Dataset, view_behind
 from rlhub.errors import UsageError
 from rlhub.training.config import Config
-from rlhub.training.tensor_spec import InfoSpec, TensorSpec, action_spec, category_of, holds, infos_of, observation_spec
+from rlhub.training.features import observations_of, warn_of_left_out, warn_of_new_labels
+from rlhub.training.tensor_spec import InfoSpec, TensorSpec, action_spec, category_of, holds, infos_of
 
 DISCRETE_SPACES = ("Discrete", "MultiDiscrete", "MultiBinary")
 
@@ -88,15 +89,17 @@ def actions_of(dataset: Dataset) -> tuple[TensorSpec, ...]:
     return tuple(action_spec(view, key, leaf) for key, leaf in sorted(leaves.items()))
 
 
-def spec_of(dataset: Dataset, config: Config) -> ObsActionSpec:
+def spec_of(dataset: Dataset, config: Config, like: ObsActionSpec | None = None) -> ObsActionSpec:
+    """With `like`, text has the categories of that one. Text reaches networks through `BatchRecipe` or `encoded`."""
     view = view_behind(dataset)
     about = view.about
     if not len(dataset):
         raise UsageError("The dataset is empty: its view selects no episode. Check the selection.")
-    observed = spaces.leaf_spaces(about["observation_space"], OBSERVATION)
-    observations = [leaf for key in sorted(observed) if (leaf := observation_spec(view, key, observed[key], config))]
-    if not observations:
-        raise UsageError("The observations are all text or bytes, and networks need numbers or frames.")
+    observations = observations_of(view, config, like.observations if like else None)
+    if like is None:
+        warn_of_left_out(observations, view, config)
+        if not observations:
+            raise UsageError("The observations are all text or bytes, and networks need numbers, categories or frames.")
     actions, space = actions_of(dataset), about["action_space"]
     assert space is not None  # actions_of refuses data without actions.
     return ObsActionSpec(
@@ -129,7 +132,7 @@ def named_like(spec: ObsActionSpec, dataset: Dataset, subject: str, other: str) 
 def fitted_to(spec: ObsActionSpec, dataset: Dataset, config: Config, subject: str, other: str) -> Dataset:
     """The dataset as networks that were made for `spec` read it. It is an error if they cannot."""
     dataset = named_like(spec, dataset, subject, other)
-    own = spec_of(dataset, config)
+    own = spec_of(dataset, config, spec)
     for kind in ("observation", "action"):
         theirs, ours = getattr(spec, f"{kind}_space"), getattr(own, f"{kind}_space")
         if new := [label for label in ours.get("labels", ()) if label not in theirs.get("labels", ())]:
@@ -144,4 +147,5 @@ def fitted_to(spec: ObsActionSpec, dataset: Dataset, config: Config, subject: st
                 f"The {kind}s of {subject} are {spaces.summary(ours)}, and those of {other} are "
                 f"{spaces.summary(theirs)}. Load both in the same way."
             )
+    warn_of_new_labels(spec.observations, view_behind(dataset), subject)
     return dataset

@@ -40,7 +40,7 @@ class EpisodeStore:
         kinds = {leaf.key: (leaf.shape, leaf.dtype) for leaf in (*spec.observations, *spec.infos, *spec.actions)}
         kinds |= {REWARD: ((), "float64"), TERMINATED: ((), "bool"), TRUNCATED: ((), "bool")}
         self._arrays = {key: np.zeros((0, *shape), dtype) for key, (shape, dtype) in kinds.items()}
-        self._infos = spec.infos
+        self._observations, self._infos = spec.observations, spec.infos
         self._like, self._about, self.lengths, self.steps = like, view_behind(like).about, list[int](), 0
 
     def _rows(self, key: Key) -> int:
@@ -49,6 +49,7 @@ class EpisodeStore:
 
     def add(self, episode: Leaves) -> None:
         episode = episode | {leaf.key: as_numbers(episode[leaf.key], leaf) for leaf in self._infos}
+        episode |= {leaf.key: leaf.encoded(episode[leaf.key]) for leaf in self._observations}
         for key, array in self._arrays.items():
             first, rows = self._rows(key), episode[key].reshape(-1, *array.shape[1:])
             if first + len(rows) > len(array):

@@ -26,7 +26,7 @@ _FREE_ON_RESUME = {"steps", "epochs", "log_every", "checkpoint_every", "eval_eve
 _FREE_ON_RESUME |= {"validate_every", "device_sampling", "cuda_graphs", "updates_per_graph", "tf32", "bfloat16"}
 _FREE_ON_RESUME |= {"simulator_timeout", "isolate_simulator"}
 # Another algorithm can only take over a run's networks if it reads observations in the same way.
-_OF_THE_INPUTS = ("hidden_sizes", "encoder", *OF_OBSERVATIONS, "info_inputs")
+_OF_THE_INPUTS = ("hidden_sizes", "encoder", *OF_OBSERVATIONS, "impute", "info_inputs")
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlhub.core.episode import ACTION
-from rlhub.core.trees import nest
+from rlhub.core.episode import ACTION, OBSERVATION
+from rlhub.core.trees import dotted, nest
 from rlhub.errors import UsageError, check_count
 from rlhub.training import policy_inputs
 from rlhub.training.acting import Agent, Percept
@@ -18,6 +18,7 @@ from rlhub.training.networks.scalers import Scalers
 from rlhub.training.policy_inputs import Observations
 from rlhub.training.precision import set_convolution_precision
 from rlhub.training.preprocess import RewardScaling
+from rlhub.training.table_columns import collected
 
 
 class Policy(nn.Module):
@@ -60,6 +61,15 @@ class Policy(nn.Module):
     def action_labels(self) -> list[str] | None:
         """The word for each discrete action, if the data had words."""
         return self._spec.action_space.get("labels")
+
+    @property
+    def categories(self) -> dict[str, dict[str, int]]:
+        """For each observation that is text, the categories that it learnt, and the code of each in an export."""
+        return {
+            dotted(leaf.key[1:] or self.observation_names or leaf.key): dict(leaf.vocabulary.codes)
+            for leaf in self._spec.observations
+            if leaf.labels
+        }
 
     @property
     def info_words(self) -> dict[str, list[str]]:
@@ -113,15 +123,14 @@ class Policy(nn.Module):
             Actions of shape (rows, ...), in the data's units and nesting.
         """
         given, percept = self._read(observations, info, goal, reward)
-        if labels and self.action_labels is None:
-            raise UsageError("The data's actions had no words. Leave out labels=True.")
+        words = self._words(labels)
         if given.is_tensor and deterministic is None and not self._algorithm.always_samples:
             deterministic = True
         with torch.set_grad_enabled(given.is_tensor and torch.is_grad_enabled()):
             actions = self._agent.act(percept, deterministic)
-        if labels:
-            words = np.array(self.action_labels, object)[(actions[0] - self._scalers.action.start).numpy(force=True)]
-            return words[0] if given.is_single else words
+        if words:
+            chosen = np.array(words, object)[(actions[0] - self._scalers.action.start).numpy(force=True)]
+            return chosen[0] if given.is_single else chosen
         leaves = [_in_the_form_of(given, action) for action in actions]
         tree = nest({leaf.key: values for leaf, values in zip(self._spec.actions, leaves, strict=True)})[ACTION[0]]
         return tuple(tree[str(n)] for n in range(len(tree))) if self._spec.action_space["type"] == "Tuple" else tree
@@ -134,23 +143,30 @@ class Policy(nn.Module):
         goal: Any = None,
         reward: Any = None,
         deterministic: bool | None = False,
+        labels: bool = False,
     ) -> Any:
         """Say how likely each discrete action is to be sampled. The arguments are those of a call.
 
         Returns:
             Probabilities of shape (rows, choices), or (rows, dimensions, choices) for a multi-discrete action.
+            With `labels`, a dict from each action's word to its probabilities.
         """
         if not self._spec.is_discrete:
             raise UsageError("Continuous actions have no probabilities. Sample some with deterministic=False.")
         given, percept = self._read(observations, info, goal, reward)
-        return _in_the_form_of(given, self._agent.probabilities(percept, deterministic))
+        return _by_word(self._words(labels), _in_the_form_of(given, self._agent.probabilities(percept, deterministic)))
 
-    def q(self, observations: Any, actions: Any = None, *, info: Any = None, goal: Any = None) -> Any:
+    def q(
+        self, observations: Any, actions: Any = None, *, info: Any = None, goal: Any = None, labels: bool = False
+    ) -> Any:
         """Give the learnt value of each row's action, in the scaled rewards of training.
 
         Returns:
-            Values of shape (rows,). Without `actions`, those of every discrete action, of shape (rows, choices).
+            Values of shape (rows,). Without `actions`, those of every discrete action, of shape (rows, choices), or
+            with `labels` a dict from each action's word to its values.
         """
+        if labels and actions is not None:
+            raise UsageError("labels=True gives the value of every action. Leave out either it or the actions.")
         (given, percept), device = self._read(observations, info, goal, None), self._agent.device
         if actions is not None:
             leaves = policy_inputs.read_actions(actions, given.rows, self._spec, device)
@@ -160,14 +176,19 @@ class Policy(nn.Module):
             values = torch.stack([self._agent.q(percept, action) for action in each], -1)
         else:
             raise UsageError("These actions are too many to list. Pass one for each observation.")
-        return _in_the_form_of(given, values)
+        return _by_word(self._words(labels), _in_the_form_of(given, values))
+
+    def _words(self, labels: bool) -> list[str] | None:
+        if labels and self.action_labels is None:
+            raise UsageError("The data's actions had no words. Leave out labels=True.")
+        return self.action_labels if labels else None
 
     def _read(self, observations: Any, info: Any, goal: Any, reward: Any) -> tuple[Observations, Percept]:
         spec, device = self._spec, self._agent.device
         is_built_in = str(self._algorithm.act.__module__).startswith("rlhub.")  # A user's own may read one anyway.
         if goal is not None and not self._agent.has_goals and is_built_in:
             raise UsageError("This policy learnt without goals, and would ignore one. Leave out goal=.")
-        given = policy_inputs.read_observations(observations, spec, device)
+        given = policy_inputs.read_observations(observations := collected(observations), spec, device)
         fields = read_info(info, observations, given.rows, spec, device, is_stacked=given.is_stacked)
         return given, Percept(
             observation=[*given.leaves, *fields],
@@ -182,14 +203,24 @@ class Policy(nn.Module):
         It takes observations with their frame stack, and `goal=` if the algorithm learnt from goals. A policy that
         remembers, as one with action chunks does, also takes a state, and `reward=` if it reads that; it then gives
         the actions and the next state. Random numbers come from torch's generator. With `info_inputs` it takes
-        `info=`, as `encode_info` gives it.
+        `info=`, as `encode_info` gives it. Categories are codes, as `encode_observations` gives them, and the program
+        has the table of `categories` in `graph_module.meta["custom"]`.
         """
 
         def wrap(algorithm: Algorithm) -> tuple[Policy, Agent]:
             policy = Policy(algorithm, self._agent.scaling, self.action_scale)
             return policy, agent_of(policy)
 
-        return exported(self._algorithm, wrap)
+        program = exported(self._algorithm, wrap)
+        if self.categories:
+            program.graph_module.meta["custom"] = {"categories": self.categories}
+        return program
+
+    def encode_observations(self, observations: Any) -> Any:
+        """Give a call's observations, such as a DataFrame, as the batch of tensors that an exported program takes."""
+        given = policy_inputs.read_observations(observations, self._spec, self._agent.device)
+        pairs = zip(self._spec.observations, given.leaves, strict=True)
+        return nest({leaf.key: values.to(policy_inputs.exported_dtype(leaf)) for leaf, values in pairs})[OBSERVATION[0]]
 
     def encode_info(self, info: Any, *, rows: int = 1) -> dict[str, Tensor]:
         """Give a call's `info` as the tensors that an exported program takes for this many observations."""
@@ -206,6 +237,10 @@ class Policy(nn.Module):
 def _in_the_form_of(given: Observations, values: Tensor) -> Any:
     converted = values if given.is_tensor else values.numpy(force=True)
     return converted[0] if given.is_single else converted
+
+
+def _by_word(words: list[str] | None, values: Any) -> Any:
+    return values if words is None else {word: values[..., place][()] for place, word in enumerate(words)}
 
 
 def agent_of(policy: Policy) -> Agent:

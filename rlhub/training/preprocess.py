@@ -21,6 +21,7 @@ from rlhub.replay.device_gather import DrawingBuffer
 from rlhub.replay.goals import GOAL, goal_groups
 from rlhub.samplers import Goals, Sampler, Uniform
 from rlhub.training.algorithm import Algorithm
+from rlhub.training.categories import with_codes
 from rlhub.training.config import Config, ValueConfig
 from rlhub.training.io_spec import double_keys
 from rlhub.values.estimators import td1
@@ -129,6 +130,7 @@ class BatchRecipe:
         self.has_goals = isinstance(self.sampler.layout, Goals)
         self.keys = _keys(algorithm, self.sampler.layout if isinstance(self.sampler.layout, Goals) else None)
         self._dtype = None if double_keys(algorithm.spec) else torch.float32
+        self._vocabularies = {leaf.key: leaf.vocabulary for leaf in algorithm.spec.observations if leaf.labels}
         self._lowest_reward = 0.0
         self.added_keys: set[Key] = set()
         """The columns that the user added to the datasets seen so far."""
@@ -138,7 +140,8 @@ class BatchRecipe:
         for dataset in datasets if needs_rewards or _LOWER_BOUND in self.keys else ():
             check_rewards(dataset, self._name)
         self.added_keys.update(key for dataset in datasets for key in view_behind(dataset).added_keys)
-        scaled = [self._scaling.applied_to(dataset) for dataset in datasets]
+        coded = (Dataset(with_codes(view_behind(dataset), self._vocabularies)) for dataset in datasets)
+        scaled = [self._scaling.applied_to(dataset) for dataset in coded]
         if _LOWER_BOUND not in self.keys:
             return scaled
         lowest = (float(dataset.stats(keys=["reward"])["reward", "min"]) for dataset in scaled)

@@ -41,9 +41,11 @@ class Run:
     """What `summary.json` holds."""
     _saved: SavedRun = field(repr=False)
 
-    def q(self, observations: Any, actions: Any = None, *, info: Any = None, goal: Any = None) -> Any:
+    def q(
+        self, observations: Any, actions: Any = None, *, info: Any = None, goal: Any = None, labels: bool = False
+    ) -> Any:
         """The learnt value of each row's action, or without `actions` of every discrete one. See `Policy.q`."""
-        return self.policy.q(observations, actions, info=info, goal=goal)
+        return self.policy.q(observations, actions, info=info, goal=goal, labels=labels)
 
 
 def in_memory(policy: Policy, path: Path | None, description: dict[str, Any], datasets: list[Dataset]) -> SavedRun:

@@ -1,7 +1,7 @@
 """One field that a policy sees or gives: its kind, its shape, and its scaling as the data has it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -11,15 +11,16 @@ import numpy as np
 from rlhub.core import spaces
 from rlhub.core.episode import INFO_INPUTS, OBSERVATION
 from rlhub.core.images import is_image
-from rlhub.core.progress import logger
 from rlhub.core.spaces import Space
-from rlhub.core.trees import Key, dotted
+from rlhub.core.trees import Array, Key, dotted
 from rlhub.dataset.dataset import Dataset, view_behind
 from rlhub.dataset.scaling import Scaling, finite_statistics, scaling_of, whole_center
 from rlhub.dataset.view import View
 from rlhub.errors import UsageError
+from rlhub.training.categories import Vocabulary
 from rlhub.training.config import Config
-from rlhub.training.info_inputs import fields_in, is_named, usage_of
+from rlhub.training.imputing import check_complete, filled_in, imputation_of
+from rlhub.training.info_inputs import fields_in, usage_of
 from rlhub.training.sentences import words_of
 
 _MOST_CATEGORIES = 10_000
@@ -45,6 +46,22 @@ class TensorSpec:
     """A category's first value. A multi-discrete action has one for each dimension."""
     count: int | tuple[int, ...] = 0
     """How many values a category has, likewise."""
+    labels: tuple[str, ...] = ()
+    """The categories of an observation that is text."""
+    takes_missing: bool = False
+    """Whether an empty cell is such a category, or an unknown one, and no error."""
+    fill: tuple[float, ...] = ()
+    """What stands in for NaN in each value, if the run imputes."""
+    flagged: tuple[int, ...] = ()
+    """The values that were ever missing in the data. Networks see one more number for each: 1 where it is missing."""
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.labels)
+
+    def encoded(self, values: Array) -> Array:
+        """Values as a dataset has them, with codes in place of text."""
+        return self.vocabulary.encoded(values) if self.labels and values.dtype.kind in "OU" else values
 
     @property
     def has_whole_center(self) -> bool:
@@ -57,12 +74,12 @@ class TensorSpec:
 
     @property
     def size(self) -> int:
-        return sum(self.counts) if self.kind == "category" else math.prod(self.shape)
+        return sum(self.counts) if self.kind == "category" else math.prod(self.shape) + len(self.flagged)
 
     @property
     def scaled_shape(self) -> tuple[int, ...]:
-        """The shape that networks see: a category is one-hot, and a lone number is a vector."""
-        return (self.size,) if self.kind == "category" or not self.shape else self.shape
+        """The shape that networks see: a category is one-hot, and a lone number or one with indicators a vector."""
+        return (self.size,) if self.kind == "category" or self.flagged or not self.shape else self.shape
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +114,12 @@ def category_of(key: Key, space: Space) -> TensorSpec:
     if leaf.size > _MOST_CATEGORIES:
         raise UsageError(f"{dotted(key)} would have {leaf.size:,} categories. Load it with discrete=False.")
     return leaf
+
+
+def labelled(key: Key, shape: tuple[int, ...], labels: Sequence[str]) -> TensorSpec:
+    """An observation that is text, with one of these labels in each place of its shape."""
+    count = (len(labels),) * math.prod(shape) if shape else len(labels)
+    return TensorSpec(key=key, kind="category", shape=shape, dtype="int64", count=count, labels=tuple(labels))
 
 
 def holds(outer: TensorSpec, inner: TensorSpec) -> bool:
@@ -138,6 +161,15 @@ def _normalised(view: View, key: Key, method: str) -> TensorSpec:
 
 
 def _numbers(view: View, key: Key, config: Config) -> TensorSpec:
+    column = view.columns[key]
+    if not config.impute or is_image(column.dtype, column.row_shape):
+        check_complete(view, key)
+        return _complete_numbers(view, key, config)
+    found = imputation_of(view, key, "median" if config.impute == "median" else "mean")
+    return replace(_complete_numbers(found.view, key, config), fill=_flat(found.fill), flagged=found.flagged)
+
+
+def _complete_numbers(view: View, key: Key, config: Config) -> TensorSpec:
     shape, dtype = view.columns[key].row_shape, view.columns[key].dtype
     if config.normalize_observations and not is_image(dtype, shape):
         return _normalised(view, key, "minmax" if config.normalize_observations == "minmax" else "standard")
@@ -145,19 +177,20 @@ def _numbers(view: View, key: Key, config: Config) -> TensorSpec:
     return _vector(view, key, Scaling(np.zeros(shape), np.full(shape, scale)))
 
 
-def observation_spec(view: View, key: Key, space: Space, config: Config) -> TensorSpec | None:
+def observation_spec(view: View, key: Key, space: Space, config: Config) -> TensorSpec:
+    """An observation that is numbers."""
     column = view.columns[key]
     shape, dtype = column.row_shape, column.dtype
-    if dtype.kind not in "biuf" or not math.prod(shape):
-        if not is_named(dotted(key[1:]), config.info_inputs):
-            hint = " Text can be named in info_inputs." if dtype.hasobject else ""
-            logger.info("The networks do not see %s, which is not numeric.%s", dotted(key), hint)
-        return None
     if space["type"] == "Discrete":
         return category_of(key, space)
     if is_image(dtype, shape) and config.encoder != "mlp":
         return TensorSpec(key=key, kind="image", shape=shape, dtype=dtype.name)
     return _numbers(view, key, config)
+
+
+def as_filled_in(view: View, leaf: TensorSpec) -> View:
+    """The view with a leaf's missing values as its networks have them."""
+    return filled_in(view, leaf.key, np.reshape(leaf.fill, leaf.shape)) if leaf.fill else view
 
 
 def infos_of(dataset: Dataset, config: Config) -> tuple[InfoSpec, ...]:
@@ -169,8 +202,8 @@ def infos_of(dataset: Dataset, config: Config) -> tuple[InfoSpec, ...]:
         if texts:
             leaf = TensorSpec(key=key, kind="text", shape=shape, dtype="float32")
         else:
-            finite_statistics(view, key)
             leaf = _numbers(view, key, config)
+            finite_statistics(as_filled_in(view, leaf), key)
         words = sorted({word for text in texts for word in words_of(text, is_category=is_category)})
         infos.append(InfoSpec(**vars(leaf), varies=varies, is_category=is_category, words=tuple(words)))
     return tuple(infos)

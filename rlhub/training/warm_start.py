@@ -13,10 +13,10 @@ from rlhub.errors import UsageError
 from rlhub.training.algorithm import Algorithm, target_pairs
 from rlhub.training.config import Config, ValueConfig
 from rlhub.training.info_inputs import fields_in
-from rlhub.training.io_spec import ObsActionSpec, fitted_to, spec_from_json
+from rlhub.training.io_spec import ObsActionSpec, fitted_to, spec_from_json, spec_of
 from rlhub.training.preprocess import RewardScaling
 from rlhub.training.saved_policy import SavedRun, reward_scaling_of
-from rlhub.training.tensor_spec import InfoSpec, infos_of
+from rlhub.training.tensor_spec import InfoSpec, as_filled_in, infos_of
 
 OF_OBSERVATIONS = ("pixel_scale", "normalize_observations", "frame_stack", "crop")
 """The settings that decide what networks are shown of an observation."""
@@ -35,9 +35,10 @@ def inherited_spec(start: SavedRun, dataset: Dataset, config: Config) -> ObsActi
     view = view_behind(fitted_to(spec, dataset, config, "the dataset", f"the run {start.label}"))
     pairs = zip(spec.infos, infos_of(dataset, config), strict=True)
     spec = replace(spec, infos=tuple(_extended(before, now, start.label) for before, now in pairs))
+    spec = _imputing(spec, start, Dataset(view), config)
     clipped = [leaf for leaf in (*spec.observations, *spec.infos) if leaf.limit]
     for leaf in [*clipped, *(() if spec.is_discrete else spec.actions)]:
-        stats, center = column_statistics(view, leaf.key), np.array(leaf.center, np.float64)
+        stats, center = column_statistics(as_filled_in(view, leaf), leaf.key), np.array(leaf.center, np.float64)
         reach = np.maximum(*(np.abs(stats[end].ravel() - center) for end in ("min", "max")))
         allowed = np.multiply(leaf.scale, leaf.limit or 1)
         if (reach > 1.01 * allowed + np.where(allowed > 0, 0, 1e-6 * np.abs(center))).any():
@@ -47,6 +48,28 @@ def inherited_spec(start: SavedRun, dataset: Dataset, config: Config) -> ObsActi
     if about["environment"] is None:
         return spec
     return replace(spec, environment=about["environment"], reference_scores=about["reference_scores"])
+
+
+def _imputing(spec: ObsActionSpec, start: SavedRun, dataset: Dataset, config: Config) -> ObsActionSpec:
+    """A run that imputed keeps its values. Another gets this dataset's, and has no room for indicators."""
+    if (began := start.description["settings"].get("impute", False)) and began != config.impute:
+        raise UsageError(f"The networks of {start.label} learnt with impute={began}. Leave that setting out.")
+    if not config.impute:
+        return spec
+    own = spec_of(dataset, config, spec)
+    found = {leaf.key: leaf for leaf in (*own.observations, *own.infos)}
+    for leaf in (*spec.observations, *spec.infos):
+        if set(found[leaf.key].flagged) - set(leaf.flagged):
+            logger.warning(
+                "The dataset's %s lacks values that the data of %s had. They are filled in without an indicator.",
+                *(dotted(leaf.key), start.label),
+            )
+    observations = tuple(
+        replace(leaf, fill=leaf.fill or found[leaf.key].fill, takes_missing=bool(leaf.labels))
+        for leaf in spec.observations
+    )
+    infos = tuple(replace(leaf, fill=leaf.fill or found[leaf.key].fill) for leaf in spec.infos)
+    return replace(spec, observations=observations, infos=infos)
 
 
 def _extended(before: InfoSpec, now: InfoSpec, label: str) -> InfoSpec:

@@ -90,7 +90,7 @@ class PolicyPlayer:
                 )
         for leaf in (*self._spec.observations, *self.infos):
             values = observations.get(leaf.key, np.empty(0))  # A goal has no info.
-            if values.dtype.kind == "f" and not np.isfinite(values).all():
+            if values.dtype.kind == "f" and (np.isinf(values) if leaf.fill else ~np.isfinite(values)).any():
                 raise SimulatorFailedError(f"The simulator gave NaN or infinity in {dotted(leaf.key)}.")
 
     def begin(self, seed: int, goals: Leaves | None) -> None:

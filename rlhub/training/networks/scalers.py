@@ -36,6 +36,9 @@ class _LeafScaler(nn.Module):
     center: Tensor
     scale: Tensor
     limit: Tensor
+    codes: Tensor
+    fill: Tensor
+    flagged: Tensor
 
     def __init__(self, leaf: TensorSpec, pixel_scale: float) -> None:
         super().__init__()
@@ -44,17 +47,33 @@ class _LeafScaler(nn.Module):
             precision = torch.float64 if leaf.is_double else torch.float32
             center = torch.tensor(leaf.center, dtype=torch.int64 if leaf.has_whole_center else precision)
             tensors = {"center": center, "scale": _divisor(torch.tensor(leaf.scale, dtype=precision))}
-            for name, tensor in (tensors | ({"limit": torch.tensor(leaf.limit)} if leaf.limit else {})).items():
-                self.register_buffer(name, tensor.view(leaf.scaled_shape), persistent=False)
+            tensors |= {"limit": torch.tensor(leaf.limit)} if leaf.limit else {}
+            tensors |= {"fill": torch.tensor(leaf.fill, dtype=precision)} if leaf.fill else {}
+            for name, tensor in tensors.items():
+                self.register_buffer(name, tensor.view(leaf.shape or (1,)), persistent=False)
+        for name, numbers in {"codes": list(leaf.vocabulary.codes.values()), "flagged": leaf.flagged}.items():
+            if numbers:
+                self.register_buffer(name, torch.tensor(numbers), persistent=False)
 
     def forward(self, values: Tensor) -> Tensor:
         if self.leaf.kind == "image":
             return values.float() * self.pixel_scale
         if self.leaf.kind == "text":
             return values.float()
+        if self.leaf.labels:
+            return (values[..., None] == self.codes).float().flatten(-1 - len(self.leaf.shape))
         if self.leaf.kind == "category":
             return one_hot(values.long() - self.leaf.start, self.leaf.size)  # type: ignore[operator]
         values = values if self.leaf.shape else values[..., None]
+        if not self.leaf.fill or not (values.is_floating_point() or self.leaf.flagged):
+            return self._scaled(values)
+        is_missing, axis = values.isnan(), -self.fill.ndim
+        scaled = self._scaled(torch.where(is_missing, self.fill, values))
+        if not self.leaf.flagged:
+            return scaled
+        return torch.cat([scaled.flatten(axis), is_missing.flatten(axis).float().index_select(-1, self.flagged)], -1)
+
+    def _scaled(self, values: Tensor) -> Tensor:
         if not self.leaf.is_double:
             scaled = (values.float() - self.center) / self.scale
         elif self.leaf.has_whole_center and values.is_floating_point():
@@ -66,7 +85,7 @@ class _LeafScaler(nn.Module):
 
 
 class ObservationScaler(nn.Module):
-    """Networks see floats: numbers standardised, categories one-hot, and pixels times `pixel_scale`."""
+    """Networks see floats: numbers filled in and standardised, categories one-hot, and pixels times `pixel_scale`."""
 
     def __init__(self, spec: ObsActionSpec, pixel_scale: float) -> None:
         super().__init__()
