@@ -14,14 +14,13 @@ from rlhub.core.partial_files import PartialFile
 from rlhub.core.trees import Array
 from rlhub.core.video.decoding import pyav
 from rlhub.core.video.files import Video
-from rlhub.core.video.indexing import Listing, listing_of
+from rlhub.core.video.indexing import Listing, boxes, listing_of
 from rlhub.core.video.packets import CODECS, damaged_video
 from rlhub.errors import DamagedFileError, FormatError
 
-# A parser would look for key frames in the filler.
-_OPTIONS = {"format_whitelist": "mov", "protocol_whitelist": "none", "fflags": "+noparse+nofillin"}
+# A parser would look for key frames in the filler. Without one, FFmpeg would fetch 50 frames to find the first's time.
+_OPTIONS = {"format_whitelist": "mov", "protocol_whitelist": "none", "fflags": "+noparse+nofillin", "max_ts_probe": "1"}
 _FILLER = b"\xff"
-_MOST_BOXES = 32
 _MATROSKA = b"\x1a\x45\xdf\xa3"
 _PARAMETER_SET_BYTES = 1 << 13
 
@@ -47,17 +46,11 @@ def _hold_header(file: PartialFile) -> None:
     """Fetch the index in one request, wherever it lies."""
     if file.at(0, 4) == _MATROSKA:
         raise _unstreamable(file, "Matroska, whose header lists no frames")
-    start = 0
-    for _ in range(_MOST_BOXES):
-        if len(box := file.at(start, start + 16)) < 8:
-            return
-        size, kind = int.from_bytes(box[:4]), box[4:8]
-        size = int.from_bytes(box[8:]) if size == 1 else size or file.size - start
+    for kind, start, end in boxes(LinkedBytes(file), file.size):
         if kind == b"moof":
             raise _unstreamable(file, "a fragmented MP4, whose header lists no frames")
         if kind == b"moov":
-            file.hold([(start, start + size + 16)])
-        start += max(size, 8)
+            file.hold([(start, end + 16)])
 
 
 class RemoteVideo(Video):
