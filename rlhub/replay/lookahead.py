@@ -12,12 +12,15 @@ from rlhub.dataset.gather import widened
 from rlhub.replay.batch_source import BatchSource, Gathered, read_drawn
 from rlhub.replay.batch_spec import source_of
 from rlhub.replay.index_sampler import BatchChunk, IndexSampler
+from rlhub.samplers import BlockShuffle
 from rlhub.store.reader import Remote
 from rlhub.streaming.quota import cache_limit
 from rlhub.streaming.transfers import NOW, transfers_of
 
 # Rows that are announced together can share requests. Two such windows are ahead at most.
-_MOST_ROWS, _MOST_BATCHES, _MOST_BYTES = 1 << 14, 1 << 10, 512 << 20
+_MOST_ROWS, _MOST_BATCHES = 1 << 14, 1 << 10
+_BYTES, _BYTES_OF_BLOCKS = 32 << 20, 512 << 20
+"""A window's size. Blocks take one request each only if all that are mixed together fit."""
 _GROWTH = 4
 
 _Noted = dict[Remote, list[tuple[Array, Array]]]
@@ -60,14 +63,18 @@ class Lookahead:
             self._announce(range(position, position + stride, stride), is_now=True)
         # A batch that depends on priorities is not known before its turn.
         if is_in_turn and not self._source.priorities and position + self._window * stride >= self._announced.stop:
-            budget, rows = min(_MOST_BYTES, cache_limit() // 8), chunk.batch_size
-            window = max(1, min(_GROWTH * self._window, budget // self._batch_bytes, _MOST_ROWS // rows, _MOST_BATCHES))
+            window = self._next_window(chunk.batch_size)
             self._announce(range(self._announced.stop, self._announced.stop + window * stride, stride), is_now=False)
         misses = (transfers := transfers_of(os.getpid())).misses
         gathered = self._source.gather(self._indices, chunk)
         if transfers.misses > misses:  # An outage or the cache's limit has cost rows, and probably later batches' too.
             self._announced, self._window = range(position, position + stride, stride), 1
         return gathered
+
+    def _next_window(self, batch_size: int) -> int:
+        wanted = _BYTES_OF_BLOCKS if isinstance(self._source.settings.sampler, BlockShuffle) else _BYTES
+        fitting = min(max(wanted, 2 * self._batch_bytes), cache_limit() // 8) // self._batch_bytes
+        return max(1, min(_GROWTH * self._window, fitting, _MOST_ROWS // batch_size, _MOST_BATCHES))
 
     def _announce(self, positions: range, *, is_now: bool) -> None:
         source, indices = self._source, self._indices if is_now else self._later

@@ -6,13 +6,14 @@ checksum. So a kill, a power cut or the deletion of a segment costs a request, a
 """
 
 import os
-import zlib
+import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+from google_crc32c import value as crc32c
 
 from rlhub.core.progress import logger
 from rlhub.core.trees import Array
@@ -27,10 +28,10 @@ def pages_in(size: int) -> int:
     return -(-size // PAGE_BYTES)
 
 
-def _checksums(data: memoryview) -> bytes:
+def _checksums(data: bytes) -> bytes:
     """One for each page. None is zero, which stands for a page that is absent."""
-    sums = (zlib.crc32(data[start : start + PAGE_BYTES]) or 1 for start in range(0, len(data), PAGE_BYTES))
-    return b"".join([checksum.to_bytes(4, "little") for checksum in sums])
+    sums = [crc32c(data[start : start + PAGE_BYTES]) or 1 for start in range(0, len(data), PAGE_BYTES)]
+    return struct.pack(f"<{len(sums)}I", *sums)
 
 
 def _pieces(first: int, end: int) -> list[tuple[int, int, int]]:
@@ -68,10 +69,10 @@ class _Reader:
         if self._descriptor is None or not all(memoryview(expected).cast("I")):
             return None
         try:
-            data = memoryview(os.pread(self._descriptor, count * PAGE_BYTES, _HEADER_BYTES + page * PAGE_BYTES))
+            data = os.pread(self._descriptor, count * PAGE_BYTES, _HEADER_BYTES + page * PAGE_BYTES)
         except OSError:  # On a network file system, another machine may have deleted it.
             return None
-        return data if _checksums(data) == expected else None
+        return memoryview(data) if _checksums(data) == expected else None
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
@@ -109,7 +110,7 @@ class Pages:
             reader.close()
         return found
 
-    def write(self, first: int, data: memoryview) -> None:
+    def write(self, first: int, data: bytes) -> None:
         """Keep whole pages, if the limit and the disk allow. Streaming goes on without."""
         if 2 * (len(data) + _HEADER_BYTES) > cache_limit():
             return
@@ -133,7 +134,7 @@ class Pages:
                     *(self._root, error.strerror),
                 )
 
-    def _write(self, segment: int, page: int, data: memoryview) -> None:
+    def _write(self, segment: int, page: int, data: bytes) -> None:
         descriptor = os.open(f"{self.stem}-{segment}.pages", os.O_WRONLY | os.O_CREAT, 0o666)
         try:
             os.pwrite(descriptor, data, _HEADER_BYTES + page * PAGE_BYTES)

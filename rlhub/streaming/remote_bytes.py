@@ -18,6 +18,7 @@ from rlhub.streaming.transfers import NOW, Transfer, transfers_of, wait
 
 _BLOCK_PAGES = 16
 """64 kB, which take about as long to arrive as one more request takes to make. Smaller gaps are fetched too."""
+_SMALL_RANGE_BYTES = 16 << 10
 _GAP_PAGES_NOW = 1
 """While a reader waits, requests run side by side, and bytes count for more."""
 _MOST_PAGES_A_REQUEST = 256
@@ -85,7 +86,8 @@ class RemoteBytes:
         if self._are_whole:
             files, due = _soonest(files, files + 1, due)
             firsts, ends = self._firsts[files], self._ends[files]
-        elif not is_now and self._size < limit:  # All will stay in the cache, so a frame's neighbours are not wasted.
+        elif not is_now and self._size < limit and (stops - starts).mean() < _SMALL_RANGE_BYTES:
+            # A request costs more than its bytes. All will stay in the cache, so the neighbours are not wasted.
             firsts = np.maximum(firsts - firsts % _BLOCK_PAGES, self._firsts[files])
             ends = np.minimum(ends + -ends % _BLOCK_PAGES, self._ends[files])
         pages, due = _soonest(firsts, ends, due)
@@ -123,8 +125,8 @@ class RemoteBytes:
         if data is None:
             file = int(self._firsts.searchsorted(pages.start, side="right")) - 1
             start, size = (pages.start - int(self._firsts[file])) * PAGE_BYTES, len(pages) * PAGE_BYTES
-            data = memoryview(self._fetch(file, start, start + size).ljust(size, b"\0"))
-            self._pages.write(pages.start, data)
+            self._pages.write(pages.start, fetched := self._fetch(file, start, start + size).ljust(size, b"\0"))
+            data = memoryview(fetched)
         return data
 
     def _fetched(self, firsts: Array, ends: Array) -> list[memoryview]:

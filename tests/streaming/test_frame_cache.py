@@ -33,7 +33,7 @@ def test_it_stays_within_its_limit(streamed, local, cache, monkeypatch, limit):
 
 def test_the_least_recently_used_goes_first(tmp_path, monkeypatch):
     monkeypatch.setenv("RLHUB_STREAM_CACHE", "400kB")
-    page, streams = memoryview(bytes(range(256)) * 16 * 20), [Pages(tmp_path / f"{n}/frames/a") for n in range(5)]
+    page, streams = bytes(range(256)) * 16 * 20, [Pages(tmp_path / f"{n}/frames/a") for n in range(5)]
     for age, pages in zip((3, 1, 4, 5), streams, strict=False):
         pages.write(0, page)
         os.utime(f"{pages.stem}-0.pages", (age, age))
@@ -43,7 +43,7 @@ def test_the_least_recently_used_goes_first(tmp_path, monkeypatch):
 
 def test_runs_across_segments(tmp_path):
     pages, data = Pages(tmp_path / "stream/frames/a"), np.random.default_rng(0).bytes(6 * 4096)
-    pages.write(2045, memoryview(data))
+    pages.write(2045, data)
     assert pages.read([(2046, 2050), (2044, 2046), (2047, 2052)]) == [data[4096 : 5 * 4096], None, None]
     assert pages.has(np.array([2044, 2045, 2050, 2051, 9000])).tolist() == [False, True, True, False, False]
 
