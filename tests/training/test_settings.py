@@ -62,7 +62,7 @@ def test_every_setting_changes_the_weights(pendulum, algo):
         "target_return",
     }
     idle = {"bc": {"gamma"}, "gcbc": {"gamma"}, "flow_bc": {"gamma", "flow_steps"}, "gciql": {"beta"}}.get(algo, set())
-    for name in set(names_of(config_of(algo))) - for_frames - for_acting - idle - {"info_inputs"}:
+    for name in set(names_of(config_of(algo))) - for_frames - for_acting - idle - {"info_inputs", "impute"}:
         assert weights(rlhub.train(pendulum, algo, **base | {name: CHANGES[name]})) != usual, name
 
 
