@@ -105,15 +105,9 @@ def test_av1_with_a_false_key_frame_is_read_from_the_true_one_before(tmp_path):
 @pytest.mark.parametrize(("colorspace", "red", "blue"), [(1, 0.2126, 0.0722), (6, 0.299, 0.114)], ids=["709", "601"])
 @pytest.mark.parametrize("is_full", [False, True])
 def test_colours_follow_the_standards_formula(tmp_path, settings, colorspace, red, blue, is_full):
-    planes = np.repeat(np.uint8([90, 90, 90, 90, 100, 200]), 16 * 64).reshape(1, 96, 64)
+    planes = np.tile(np.repeat(np.uint8([90, 90, 90, 90, 100, 200]), 16 * 64).reshape(96, 64), (4, 1, 1))
     tags = {"colorspace": colorspace, "color_range": 1 + is_full}
-    with av.open(str(tmp_path / "a.mp4"), "w") as file:
-        stream = file.add_stream(settings.get("codec", "libx264"), 30, settings["options"], height=64, width=64)
-        frame = av.VideoFrame.from_ndarray(planes[0], format="yuv420p")
-        for name, value in tags.items():
-            setattr(stream.codec_context, name, value)
-            setattr(frame, name, value)
-        file.mux([*stream.encode(frame), *stream.encode()])
+    write_video(tmp_path / "a.mp4", planes, pixels=("yuv420p", "yuv420p"), colours=tags, **settings)
     luma, chroma = (90, 1) if is_full else ((90 - 16) * 255 / 219, 255 / 224)
     r, b = luma + 2 * (1 - red) * chroma * (200 - 128), luma + 2 * (1 - blue) * chroma * (100 - 128)
     found = Video(tmp_path / "a.mp4", "").frames(np.array([0]))[0, 32, 32]

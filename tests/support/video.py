@@ -32,7 +32,8 @@ def write_video(path, frames, *, codec="libx264", options=None, pixels=("rgb24",
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", **container) as file:
         stream = file.add_stream(codec, FPS, options or {"g": "4", "bf": "2"})
-        stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], pixels[1]
+        like = av.VideoFrame.from_ndarray(frames[0], format=pixels[0])
+        stream.height, stream.width, stream.pix_fmt = like.height, like.width, pixels[1]
         for name, value in colours.items():
             setattr(stream.codec_context, name, value)
         for stamp, values in zip(stamps.tolist(), frames, strict=True):
