@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rlhub.core.episode import INFO, REWARD, TERMINATED, TRUNCATED, Episode, as_flags, take
+from rlhub.core.episode import INFO, REWARD, TERMINATED, TRUNCATED, Block, Episode, as_flags, take
 from rlhub.core.format import Conversion, Format
 from rlhub.core.guesses import with_option
 from rlhub.core.partial_files import StreamedSource
@@ -18,6 +18,7 @@ from rlhub.core.trees import Array, Key, Leaves, dotted, nest
 from rlhub.errors import FormatError, unknown_choice
 
 from .._common.layouts import only_root, roots
+from .blocks import block_of, runs_of
 from .fields import TASK, field_keys
 from .files import Camera, Images, RowFiles, column
 from .meta import INFO_FILE, Entry, Meta
@@ -34,7 +35,7 @@ def _detect(source: Source) -> bool:
     return any(b'"codebase_version"' in source.head(root + INFO_FILE) for root in roots(source, [INFO_FILE]))
 
 
-def _read(source: Source, conversion: Conversion) -> Iterator[Episode]:
+def _read(source: Source, conversion: Conversion) -> Iterator[Episode | Block]:
     # An id's layout is known, and asking for its files gives the host's own answer if they are absent.
     meta = Meta(source, "" if conversion.is_registered else only_root(source, roots(source, [INFO_FILE]), "LeRobot"))
     meta.describe(conversion)
@@ -47,7 +48,7 @@ def _read(source: Source, conversion: Conversion) -> Iterator[Episode]:
     return read_ahead(episodes, depth=1) if reader.cameras and not conversion.is_limited else episodes
 
 
-def _episodes(meta: Meta, reader: "_Reader", conversion: Conversion) -> Generator[Episode, None, None]:
+def _episodes(meta: Meta, reader: "_Reader", conversion: Conversion) -> Generator[Episode | Block, None, None]:
     source, entries = meta.source, meta.entries(list(reader.cameras), conversion)
     if (first := next(entries, None)) is None:
         return
@@ -63,9 +64,13 @@ def _episodes(meta: Meta, reader: "_Reader", conversion: Conversion) -> Generato
     groups = (list(group) for _, group in groupby(chain([first], entries), attrgetter("files")))
     streamed = reader.streamed
     for group in streamed.ahead(groups, reader.is_read) if streamed else conversion.parallel(fetch, groups):
-        for entry in group:
-            with conversion.episode(f"{source.label(entry.file)}, episode {entry.number}"):
-                yield from reader.episodes(entry)
+        for run in runs_of(group):
+            if isinstance(reader, _Reader) and (block := reader.block(run)):
+                yield block
+                continue
+            for entry in run:
+                with conversion.episode(f"{source.label(entry.file)}, episode {entry.number}"):
+                    yield from reader.episodes(entry)
 
 
 class _Reader:
@@ -91,6 +96,9 @@ class _Reader:
         self._rows = RowFiles(meta, self.is_read, conversion, self.streamed)
         self._images = Images(meta, conversion, self.streamed)
         self._is_described = False
+        has_images = any(meta.features[name].get("dtype") == "image" for name in self._keys)
+        is_picky = conversion.is_limited or conversion.options.get("skip_bad_episodes")
+        self._makes_blocks = not (has_images or is_picky or self._scores.fields)
 
     def is_read(self, name: str) -> bool:
         is_wanted = name in self._keys or self._is_undeclared_extra(name)
@@ -135,13 +143,28 @@ class _Reader:
     def episodes(self, entry: Entry) -> list[Episode]:
         """The entry's episode, or its pieces if the user asked to cut it where frames are missing."""
         table = self._rows.rows(entry)
-        leaves = self._scores.of(entry, table)
+        leaves = self._scores.of(entry, table) | self._leaves(table, [entry])
+        return [_episode(take(leaves, rows), rows.stop - rows.start, entry) for rows in self._rows.runs(table)]
+
+    def block(self, entries: list[Entry]) -> Block | None:
+        """These episodes at once, or None if they are better read one by one, which also names a bad one."""
+        if len(entries) == 1 or not self._makes_blocks:
+            return None
+        with suppress(FormatError):
+            is_small = all(camera.stays_video(entries[0].clips[name]) for name, camera in self.cameras.items())
+            if is_small and (table := self._rows.rows_in_one_piece(entries)) is not None:
+                rows = _episode(self._leaves(table, entries), len(table), entries[0])
+                return block_of(rows, entries, self._conversion.warn)
+        return None
+
+    def _leaves(self, table: Any, entries: list[Entry]) -> Leaves:
+        leaves = {}
         extras = {name: (*INFO, name) for name in table.column_names if self._is_undeclared_extra(name)}
         for name, key in (self._keys | extras).items():
             try:
-                leaves[key] = self._values(table, name, entry)
+                leaves[key] = self._values(table, name, entries)
             except FormatError as error:
-                if key[:1] != INFO:
+                if key[:1] != INFO or len(entries) > 1:
                     raise
                 self._conversion.warn(f"Skipped {dotted(key)}: {error}.")
         if self._tasks is not None and "task_index" in table.column_names:
@@ -150,19 +173,21 @@ class _Reader:
             leaves[TERMINATED] = as_flags(leaves[TERMINATED], TERMINATED) & ~as_flags(leaves[TRUNCATED], TRUNCATED)
         elif "is_terminal" in self._keys and TRUNCATED not in leaves:
             # This flag is no time limit, so no warning should say that it looks like one.
-            leaves[TRUNCATED] = np.zeros(entry.length, bool)
+            leaves[TRUNCATED] = np.zeros(len(table), bool)
         if not self._is_described:
             features = {key: self._meta.features[name] for name, key in self._keys.items()}
             describe_spaces(leaves, features, self._conversion)
             self._is_described = True
-        return [_episode(take(leaves, rows), rows.stop - rows.start, entry) for rows in self._rows.runs(table)]
+        return leaves
 
-    def _values(self, table: Any, name: str, entry: Entry) -> Array:
+    def _values(self, table: Any, name: str, entries: list[Entry]) -> Array:
         feature = self._meta.features.get(name, {})
         if name in self.cameras:
-            return self.cameras[name].frames(entry.clips[name], column(table, "timestamp").reshape(-1))
+            ends = np.cumsum([entry.length for entry in entries])
+            timestamps = np.split(column(table, "timestamp").reshape(-1), ends[:-1])
+            return self.cameras[name].frames_of_all([entry.clips[name] for entry in entries], timestamps)
         if feature.get("dtype") == "image" and name in table.column_names:
-            return self._images.files(table, name, entry.number, self._rows.file)
+            return self._images.files(table, name, entries[0].number, self._rows.file)
         values = column(table, name)
         # Parquet holds a feature of shape [1] as a scalar.
         is_vector = feature.get("shape") == [1] and self._keys[name][0] in ("observation", "action")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rlhub.core.episode import OBSERVATION
 from rlhub.core.format import Conversion
 from rlhub.core.guesses import GAPS, setting, with_option
 from rlhub.core.images import encoded_images
@@ -85,6 +86,19 @@ class RowFiles:
         is_one_run = rows[-1] - rows[0] + 1 == len(rows)
         return self._in_order(self._table.slice(rows[0], len(rows)) if is_one_run else self._table.take(rows))
 
+    def rows_in_one_piece(self, entries: list[Entry]) -> Any:
+        """These episodes' table, or None unless their file has just their rows there, in order and with no gap."""
+        self._find(entries[0])
+        lengths, first = np.array([entry.length for entry in entries]), self._rows.get(entries[0].number, [0])[0]
+        counts = [len(self._rows.get(entry.number, ())) for entry in entries]
+        if self.file != entries[0].file or not lengths.all() or (lengths != counts).any():
+            return None
+        table, numbers = self._table.slice(first, lengths.sum()), np.repeat([one.number for one in entries], lengths)
+        if not np.array_equal(column(table, "episode_index").reshape(-1), numbers):
+            return None
+        steps = np.diff(column(table, "frame_index").reshape(-1)) if "frame_index" in table.column_names else 1
+        return table if ((steps == 1) | (np.diff(numbers) != 0)).all() else None
+
     def _in_order(self, table: Any) -> Any:
         if "frame_index" not in table.column_names:
             return table
@@ -145,30 +159,38 @@ class Camera:
     def __init__(self, name: str, key: Key, meta: Meta, conversion: Conversion, streamed: Streamed | None) -> None:
         self._name, self._key, self._meta, self._conversion = name, key, meta, conversion
         self._streamed = streamed
+        self._keeps_packets = streamed is not None or conversion.options.get("images") == "video"
         self._video: Video | None = None
 
     def frames(self, clip: Clip, timestamps: Array) -> Array:
         """One frame for each row."""
-        source = self._meta.source
+        return self.frames_of_all([clip], [timestamps])
+
+    def frames_of_all(self, clips: list[Clip], timestamps: list[Array]) -> Array:
+        """Those of several episodes in one file, end to end."""
         try:
-            if self._video is None or self._video.label != source.label(clip.file):
-                self._video = self._opened(clip.file)
-            positions = self._positions(self._video, clip, timestamps)
-            frames = self._field(self._video, positions)
+            video = self._opened(clips[0].file)
+            positions = np.concatenate(list(map(partial(self._positions, video), clips, timestamps)))
+            frames = self._field(video, positions)
         except FormatError as error:
             raise type(error)(f"{self._name}: {error}") from error
-        if self._video.dtype == np.uint16:
+        if video.dtype == np.uint16:
             self._note_depth()
         return frames
 
+    def stays_video(self, clip: Clip) -> bool:
+        """Whether the frames of this clip's file are never decoded."""
+        return self._keeps_packets and self._key[:1] == OBSERVATION and self._opened(clip.file).track is not None
+
     def _opened(self, file: str) -> Video:
-        if self._streamed:
-            return self._streamed.video(file)
-        source = self._meta.source
-        return Video(source.path(file), source.label(file), file.removeprefix(self._meta.root))
+        source, name = self._meta.source, file.removeprefix(self._meta.root)
+        label = source.label(file)
+        if self._video is None or self._video.label != label:
+            self._video = self._streamed.video(file) if self._streamed else Video(source.path(file), label, name)
+        return self._video
 
     def _field(self, video: Video, positions: Array) -> Array:
-        if self._streamed or self._conversion.options.get("images") == "video":
+        if self._keeps_packets:
             return video.field(positions)
         if video.track:
             self._conversion.source_frames.add_packets(self._key, video.packet_sizes(positions))

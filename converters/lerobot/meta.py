@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -80,6 +81,7 @@ class Meta:
         self.videos = [name for name, feature in self.features.items() if feature["dtype"] == "video"]
         self.fps = float(self.info["fps"])
         self._chunk_size = _whole(self.info.get("chunks_size", 1000), "chunks_size")
+        self._path = lru_cache(self._filled_in)  # Many episodes share a file.
 
     def describe(self, conversion: Conversion) -> None:
         robot = f" of the robot {self.info['robot_type']}" if self.info.get("robot_type") else ""
@@ -116,7 +118,7 @@ class Meta:
     def _has_only(self, name: str, other: str) -> bool:
         return not self.source.has(self.root + other) and self.source.has(self.root + name)
 
-    def _path(self, template: str, **values: int | str) -> str:
+    def _filled_in(self, template: str, **values: int | str) -> str:
         """A template, filled in. `str.format` would let it read attributes, or pad to any width."""
 
         def fill(match: re.Match[str]) -> str:

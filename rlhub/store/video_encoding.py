@@ -77,7 +77,8 @@ class VideoColumn(Column):
         ends = np.maximum(np.maximum.accumulate(packets) + 1, self._end)
         gaps = np.flatnonzero((keys[1:] > ends[:-1]) | (keys[1:] < self._first))
         count = int(gaps[0]) + 1 if len(gaps) else len(packets)
-        self._copy(track, np.arange(self._end, ends[count - 1]))
+        if ends[count - 1] > self._end:
+            self._copy(track, np.arange(self._end, ends[count - 1]))
         self._end = int(ends[count - 1])
         if self._parts["ends"].rows >= 2**31:
             raise LimitError("a camera has over 2**31 frames. Load it in parts")

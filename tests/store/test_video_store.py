@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from rlhub.converters.lerobot import blocks
 from tensordict import TensorDict
 
 import rlhub
@@ -74,6 +75,18 @@ def test_converting_decodes_nothing_and_gives_the_same_data(tmp_path, version, m
     assert (raw.manifest["format_version"], video.manifest["format_version"]) == (1, 2)
     assert video.observation_space == raw.observation_space
     assert_same_data(video, raw)
+
+
+@pytest.mark.parametrize("most_steps", [12, 99])
+def test_episodes_that_are_read_as_a_block_give_the_store_that_they_give_one_by_one(tmp_path, most_steps, monkeypatch):
+    columns = {"next.done": lambda _, steps: steps == steps[-1], "remark": lambda n, steps: [f"{n}"] * len(steps)}
+    root = make_lerobot(tmp_path / "robot", LENGTHS, cameras={"top": 5, "wrist": 3}, columns=columns, per_file=5)
+    sizes, to_block = [], blocks.to_block
+    monkeypatch.setattr(blocks, "to_block", lambda rows, warn: sizes.append(rows.length) or to_block(rows, warn))
+    monkeypatch.setattr(blocks, "_MOST_STEPS", most_steps)
+    together, singly = (rlhub.load_dataset(root, images="video", skip_bad_episodes=skips) for skips in (False, True))
+    assert sizes == {12: [14, 22], 99: [28, 22]}[most_steps]
+    assert (together.digest, together.manifest["notes"]) == (singly.digest, singly.manifest["notes"])
 
 
 def test_episodes_that_share_a_group_share_its_packets(source, stores):

@@ -1,6 +1,6 @@
 """From what a container lists of its packets to a track."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import chain
@@ -52,10 +52,10 @@ def listing_of(container: Any, stream: Any, file: ByteSource) -> Listing:
     """List a stream that PyAV has just opened."""
     codec = _codec_of(stream.codec_context)
     rows = _from_the_header(container, stream, file) if codec.name == "av1" else None
-    rows, changes = (rows, {}) if rows else _from_the_packets(container, stream, file, codec)
-    if not rows or len(rows) < stream.frames:
+    rows, changes = _from_the_packets(container, stream, file, codec) if rows is None else (rows, {})
+    if len(rows) < max(1, stream.frames):
         raise file.damaged(f"some of its frames are missing, from packet {len(rows)} on")
-    stamps, starts, sizes, is_key, is_hidden = np.fromiter(chain.from_iterable(rows), np.int64).reshape(-1, 5).T
+    stamps, starts, sizes, is_key, is_hidden = rows.T
     return Listing(
         codec=codec,
         changes=changes,
@@ -84,7 +84,7 @@ def _read(file: ByteSource, start: int, end: int) -> bytes:
     return bytes(file.read(np.array([start]), np.array([end]))[0])
 
 
-def _from_the_header(container: Any, stream: Any, file: ByteSource) -> list[_Row] | None:
+def _from_the_header(container: Any, stream: Any, file: ByteSource) -> Array | None:
     """FFmpeg's index of a plain MP4 file, which takes a tenth of the time. Only AV1 needs nothing from its packets.
 
     The index has the times of decoding. Those are the times of showing unless the header has offsets, in `ctts`.
@@ -94,14 +94,16 @@ def _from_the_header(container: Any, stream: Any, file: ByteSource) -> list[_Row
     spans = [(start, min(end, container.size)) for kind, start, end in boxes(file, container.size) if kind == b"moov"]
     if len(spans) != 1 or b"stss" not in (header := _read(file, *spans[0])) or b"ctts" in header or b"mvex" in header:
         return None
-    rows = list(map(attrgetter("timestamp", "pos", "size", "is_keyframe", "is_discard"), stream.index_entries))
-    end = container.size
-    return rows if all(0 < size <= end - start for _, start, size, _, _ in rows) else None
+    rows = _table(map(attrgetter("timestamp", "pos", "size", "is_keyframe", "is_discard"), stream.index_entries))
+    _, starts, sizes, _, _ = rows.T
+    return rows if ((sizes > 0) & (starts + sizes <= container.size)).all() else None
 
 
-def _from_the_packets(
-    container: Any, stream: Any, file: ByteSource, codec: Codec
-) -> tuple[list[_Row], dict[int, Codec]]:
+def _table(rows: Iterable[_Row]) -> Array:
+    return np.fromiter(chain.from_iterable(rows), np.int64).reshape(-1, 5)
+
+
+def _from_the_packets(container: Any, stream: Any, file: ByteSource, codec: Codec) -> tuple[Array, dict[int, Codec]]:
     is_matroska, may_change = "matroska" in container.format.name, codec.name in ("h264", "hevc")
     rows: list[_Row] = []
     changes = {}
@@ -114,7 +116,7 @@ def _from_the_packets(
             changes[len(rows)] = codec = changed
         start = _start_in_block(packet, file) if is_matroska else packet.pos
         rows.append((packet.pts, start, packet.size, packet.is_keyframe, packet.is_discard))
-    return rows, changes
+    return _table(rows), changes
 
 
 def _codec_from(key_packet: Any, codec: Codec) -> Codec:
