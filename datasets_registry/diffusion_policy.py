@@ -44,7 +44,7 @@ def _specs() -> Iterator[DatasetSpec]:
             f"A script pushing two blocks into two targets, with {actions} actions. No rewards.",
             options={"split": f"multimodal_push_seed{suffix}", "last_row": "final"},
         )
-    yield _spec("pusht_real", "pusht_real", "PushT on a real arm: its states and actions, without its videos.")
+    yield _spec("pusht_real", "pusht_real", "PushT on a real arm: its states and actions, and its videos on request.")
 
 
 FAMILY = Family(name="diffusion_policy", specs=_specs)

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -50,16 +52,18 @@ def _read(source: Source, conversion: Conversion) -> Iterator[Block]:
 
 
 def _read_buffer(source: Source, conversion: Conversion) -> Iterator[Block]:
-    from .replay_buffer import Store  # It imports zarr, which detection does not need.
+    # These import zarr, which detection does not need.
+    from .cameras import Cameras
+    from .replay_buffer import Store
 
-    with open_files(source) as files:
+    with open_files(source) as files, TemporaryDirectory(dir=conversion.scratch) as scratch:
         stores = {root: (root.rstrip("/") or source.name) for root in roots_in(files.names, _MARKERS)}
         root = _chosen(stores, source, conversion)
         store = Store(files, root, conversion, is_zipped=not source.is_folder)
         ends = store.episode_ends()
         metadata = store.episode_metadata(len(ends))
         conversion.expected_steps = int(ends.max(initial=0))
-        fields = store.fields(conversion.expected_steps)
+        fields = store.fields(ends, Cameras(files, root, conversion, Path(scratch)))
         has_finals = _ends_in_finals(stores[root], conversion)
         bounds = np.concatenate([[0], ends])
 
@@ -144,5 +148,9 @@ def _block(leaves: Leaves, rows: Array, has_finals: bool, conversion: Conversion
 
 
 FORMAT = Format(
-    name="zarr", version=2, detect=_detect, read=_read, options=("split", "map", "missing_chunks", "last_row")
+    name="zarr",
+    version=2,
+    detect=_detect,
+    read=_read,
+    options=("split", "map", "missing_chunks", "last_row", "cameras"),
 )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rlhub.core.metadata import parse_json
@@ -20,20 +21,27 @@ class Files:
     names: Collection[str]
     read: Callable[[str], bytes]
     label: Callable[[str], str]
+    on_disk: Callable[[str, Path], Path]
+    """A file's own path, or the given one once it has been unpacked there."""
 
 
 @contextmanager
 def open_files(source: Source) -> Iterator[Files]:
     if source.is_folder:
-        yield Files(set(source.names()), lambda name: source.path(name).read_bytes(), source.label)
+        path = source.path
+        yield Files(set(source.names()), lambda name: path(name).read_bytes(), source.label, lambda name, _: path(name))
         return
 
     def read(name: str) -> bytes:
         with unzipping(source.label(name)):
             return read_member(archive, name)
 
+    def unpacked(name: str, path: Path) -> Path:
+        path.write_bytes(read(name))
+        return path
+
     with open_zip(source.path(), source.name) as archive:
-        yield Files({name for name in archive.namelist() if not is_litter(name)}, read, source.label)
+        yield Files({name for name in archive.namelist() if not is_litter(name)}, read, source.label, unpacked)
 
 
 def array_metadata(files: Files, folder: str) -> dict[str, Any] | None:

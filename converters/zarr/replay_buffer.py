@@ -16,6 +16,7 @@ from rlhub.errors import DamagedFileError, FormatError, unknown_choice
 
 from .._common.layouts import roots_in
 from .arrays import ZarrArray
+from .cameras import CameraField, Cameras
 from .fields import field_keys
 from .files import ARRAY_FILES, Files, array_metadata
 
@@ -102,16 +103,26 @@ class Store:
                 episode_metadata[tuple(name.split("/"))] = self._whole(name, metadata)
         return extra_leaves(nest(episode_metadata), self._conversion.warn)
 
-    def fields(self, steps: int) -> dict[Key, Field]:
+    def fields(self, ends: Array, cameras: Cameras) -> dict[Key, Field | CameraField]:
+        steps = int(ends.max(initial=0))
         arrays = {name: metadata for name, metadata in self._arrays("data").items() if metadata["shape"]}
-        keys = field_keys(list(arrays), self._conversion)
+        if cameras.numbers and ("timestamp" not in arrays or arrays.keys() & cameras.numbers):
+            raise FormatError(
+                "its videos cannot be read, since that needs data/timestamp, and no arrays with the cameras' names. "
+                "Leave the option cameras out"
+            )
+        keys = field_keys([*arrays, *cameras.numbers], self._conversion)
         self._conversion.check_keys(keys.values())
-        wanted = {name: self._open(f"data/{name}", arrays[name]) for name in keys if self._conversion.wants(keys[name])}
+        keys = {name: key for name, key in keys.items() if self._conversion.wants(key)}
+        wanted = {name: self._open(f"data/{name}", arrays[name]) for name in keys if name in arrays}
         if longer := [name for name, array in wanted.items() if len(array) > steps]:
             self._conversion.warn(
                 f"Left out the rows after the last episode's end ({steps}) in {', '.join(longer)}. "
                 "An interrupted recording leaves such rows."
             )
-        if any(name.endswith(".mp4") for name in self._files.names):
-            self._conversion.note("The videos beside the store were not read.")
-        return {keys[name]: Field(name, keys[name], array, self._conversion) for name, array in wanted.items()}
+        return {
+            key: Field(name, key, wanted[name], self._conversion)
+            if name in arrays
+            else CameraField(name, cameras, self._open("data/timestamp", arrays["timestamp"]), ends)
+            for name, key in keys.items()
+        }
