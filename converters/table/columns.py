@@ -197,7 +197,7 @@ class Table:
     def text(self, name: str) -> Cells:
         """The column as words, whatever it holds."""
         parts = [(start, cells if cells.is_text else _as_words(cells)) for start, _, cells in self._parts(name)]
-        return self._joined({name: parts}, flat=False)
+        return self._joined({name: parts}, flat=False) if parts else words([""] * self.rows)
 
     def anything(self, name: str) -> Cells:
         """The column as numbers if it was read as numbers throughout, and else as words."""

@@ -169,7 +169,7 @@ def _read_field(
                 cells, space = Cells(np.where(empty, "", np.array(space["labels"], object)[cells.values]), empty), {}
             cells = without_gaps(table, names, cells)
         is_category = "labels" in space or isinstance(cells.values[empty.argmin()], str)
-        if key == () and is_category and not is_action:  # No key has the column's name.
+        if key != (names[0],) and is_category and not is_action:  # The key does not have the column's name.
             space = (space or {"type": "Text", "shape": []}) | {"names": names}
         leaves[key], leaf_spaces[key] = cells.values, space
         gaps |= cells.gaps

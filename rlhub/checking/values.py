@@ -15,6 +15,7 @@ from rlhub.dataset.gather import Steps, spread_over
 from rlhub.dataset.view import View
 
 _DROP = "The repair leaves those transitions out, and cuts their episodes around them."
+_IMPUTE = ' If NaN stands for a missing value, keep the rows and train with impute="mean".'
 _FEWEST_STEPS = 20
 """With fewer, a column may well be constant by chance."""
 
@@ -32,7 +33,7 @@ def non_finite(view: View) -> Iterator[Finding]:
                 kind="non-finite",
                 severity="error",
                 message=f"{dotted(key)} is NaN or infinite in {counted(len(rows), 'row')}.",
-                remedy=f"One such row turns a whole network into NaN. {_DROP}",
+                remedy=f"One such row turns a whole network into NaN. {_DROP}" + _IMPUTE * (key[:1] == OBSERVATION),
                 rows=rows,
                 _view=view,
                 _repair=partial(without_steps, view, touched),

@@ -91,13 +91,24 @@ def _check_categories(key: Key, own: Space, wanted: Space, subject: str, other: 
         )
 
 
+def _check_columns(own: Mapping[Key, Space], wanted: Mapping[Key, Space], subject: str, other: str) -> None:
+    """A table's columns are one vector, unless some are categories."""
+    categories = [key[1] for key, space in wanted.items() if len(key) == 2 and space["type"] == "Text"]
+    if categories and (names := own.get(OBSERVATION, {}).get("names")):
+        raise UsageError(
+            f"The observation is made of {listed(names)} in {subject}, and has the categories {listed(categories)} in "
+            f"{other}. Load both with the same columns, and with {with_option('categories', categories)}."
+        )
+
+
 def aligned(view: View, wanted: Mapping[Key, Space], subject: str, other: str) -> View:
     """The view with the wanted order of dimensions and numbers for categories. Names that clash are an error.
 
     `subject` and `other` are what messages call the view, and what the wanted spaces belong to.
     """
     columns, changed = {}, {}
-    for key, own in leaf_spaces_of(view.about).items():
+    _check_columns(leaves := leaf_spaces_of(view.about), wanted, subject, other)
+    for key, own in leaves.items():
         if key not in wanted:
             continue
         column = view.columns[key]

@@ -58,7 +58,9 @@ def _column(values: Any, name: str, space: Space) -> Any:
 def _dimension(given: Mapping[Key, Any], group: Key, name: str, space: Space) -> Any:
     """A named dimension. `position[2]` may be the third entry of a column of lists."""
     if (*group, name) in given:
-        return _column(given[*group, name], name, space)
+        values = _column(given[*group, name], name, space)
+        # A dataset that has a field for each column gives each an axis of one.
+        return values[..., 0] if space["type"] == "Box" and values.ndim > 1 and values.shape[-1] == 1 else values
     part = _PART_OF_A_COLUMN.fullmatch(name)
     if not part or (*group, part[1]) not in given:
         return None

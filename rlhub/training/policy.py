@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from rlhub.core.episode import ACTION, OBSERVATION
-from rlhub.core.trees import dotted, nest
+from rlhub.core.spaces import Space, leaf_spaces
+from rlhub.core.trees import Key, dotted, nest
 from rlhub.errors import UsageError, check_count
 from rlhub.training import policy_inputs
 from rlhub.training.acting import Agent, Percept
@@ -123,16 +124,14 @@ class Policy(nn.Module):
             Actions of shape (rows, ...), in the data's units and nesting.
         """
         given, percept = self._read(observations, info, goal, reward)
-        words = self._words(labels)
+        words = self._labelled_actions() if labels else {}
         if given.is_tensor and deterministic is None and not self._algorithm.always_samples:
             deterministic = True
         with torch.set_grad_enabled(given.is_tensor and torch.is_grad_enabled()):
             actions = self._agent.act(percept, deterministic)
-        if words:
-            chosen = np.array(words, object)[(actions[0] - self._scalers.action.start).numpy(force=True)]
-            return chosen[0] if given.is_single else chosen
-        leaves = [_in_the_form_of(given, action) for action in actions]
-        tree = nest({leaf.key: values for leaf, values in zip(self._spec.actions, leaves, strict=True)})[ACTION[0]]
+        leaves = {leaf.key: _in_the_form_of(given, own) for leaf, own in zip(self._spec.actions, actions, strict=True)}
+        leaves |= {key: _as_words(leaves[key], space) for key, space in words.items()}
+        tree = nest(leaves)[ACTION[0]]
         return tuple(tree[str(n)] for n in range(len(tree))) if self._spec.action_space["type"] == "Tuple" else tree
 
     def probabilities(
@@ -178,10 +177,14 @@ class Policy(nn.Module):
             raise UsageError("These actions are too many to list. Pass one for each observation.")
         return _by_word(self._words(labels), _in_the_form_of(given, values))
 
-    def _words(self, labels: bool) -> list[str] | None:
-        if labels and self.action_labels is None:
+    def _labelled_actions(self) -> dict[Key, Space]:
+        found = {key: own for key, own in leaf_spaces(self._spec.action_space, ACTION).items() if own.get("labels")}
+        if not found:
             raise UsageError("The data's actions had no words. Leave out labels=True.")
-        return self.action_labels if labels else None
+        return found
+
+    def _words(self, labels: bool) -> list[str] | None:
+        return self._labelled_actions()[ACTION]["labels"] if labels else None
 
     def _read(self, observations: Any, info: Any, goal: Any, reward: Any) -> tuple[Observations, Percept]:
         spec, device = self._spec, self._agent.device
@@ -237,6 +240,11 @@ class Policy(nn.Module):
 def _in_the_form_of(given: Observations, values: Tensor) -> Any:
     converted = values if given.is_tensor else values.numpy(force=True)
     return converted[0] if given.is_single else converted
+
+
+def _as_words(actions: Any, space: Space) -> Any:
+    places = actions.numpy(force=True) if isinstance(actions, Tensor) else actions
+    return np.array(space["labels"], object)[places - space["start"]]
 
 
 def _by_word(words: list[str] | None, values: Any) -> Any:

@@ -158,9 +158,14 @@ def read_observations(observations: Any, spec: ObsActionSpec, device: torch.devi
         axes = values.shape[: max(0, values.ndim - len(leaf.shape))]
         leading.append(axes)
         has_batch_axes = len(axes) < 2 or axes[1:] == stack_axis(spec)
-        if values.shape[len(axes) :] != leaf.shape or not has_batch_axes or axes != leading[0]:
+        if values.shape[len(axes) :] != leaf.shape or not has_batch_axes:
             raise UsageError(
                 f"The policy needs {dotted(leaf.key)} as a batch of shape {leaf.shape} each, not {tuple(values.shape)}."
+            )
+        if axes != leading[0]:
+            raise UsageError(
+                f"The policy needs as many rows of {dotted(leaf.key)} as of {dotted(spec.observations[0].key)}. It was "
+                f"given the batch shapes {tuple(axes)} and {tuple(leading[0])}."
             )
         leaves.append(values if axes else values[None])
     # A batch of tensors has its text as text.

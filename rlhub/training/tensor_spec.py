@@ -1,6 +1,7 @@
 """One field that a policy sees or gives: its kind, its shape, and its scaling as the data has it."""
 
 import math
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,10 +14,11 @@ from rlhub.core.episode import INFO_INPUTS, OBSERVATION
 from rlhub.core.images import is_image
 from rlhub.core.spaces import Space
 from rlhub.core.trees import Array, Key, dotted
+from rlhub.core.wording import listed
 from rlhub.dataset.dataset import Dataset, view_behind
 from rlhub.dataset.scaling import Scaling, finite_statistics, scaling_of, whole_center
 from rlhub.dataset.view import View
-from rlhub.errors import UsageError
+from rlhub.errors import DataWarning, UsageError
 from rlhub.training.categories import Vocabulary
 from rlhub.training.config import Config
 from rlhub.training.imputing import check_complete, filled_in, imputation_of
@@ -215,6 +217,13 @@ def action_spec(view: View, key: Key, space: Space) -> TensorSpec:
         raise UsageError(
             f"{dotted(key)} is {spaces.summary(space)}. The algorithms take a discrete or multi-discrete action, "
             "or continuous ones. Store it as one of those."
+        )
+    if len(labels := space.get("labels", ())) > 2:
+        warnings.warn(
+            f"{dotted(key)} is one of several columns of the action, so it is learnt as a number that runs through "
+            f"{listed(labels)}. For a choice among combinations, join those columns into one column of words.",
+            DataWarning,
+            stacklevel=2,
         )
     stats = finite_statistics(view, key)
     low, high = spaces.bounds(space) if space["type"] == "Box" else (stats["min"], stats["max"])

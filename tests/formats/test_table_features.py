@@ -124,6 +124,15 @@ def test_joined_tables_keep_their_labels():
     assert (zones(both), [labels[n] for n in listed(both, "action")]) == ([*"abacbb"], [*"xyxyay"])
 
 
+@pytest.mark.parametrize(("given", "expected"), [([7, 12, 7], ["7", "12", "7"]), (None, ["", "", ""])])
+def test_a_table_that_shows_no_category_gets_the_advice_to_name_it(given, expected):
+    first = load(table(zone=[*"aba"]), format_options=KEEP)
+    with pytest.raises(UsageError, match="has the categories zone in the first") as caught:
+        rlhub.concat([first, load(table(zone=given), format_options=KEEP)])
+    second = load(table(zone=given), format_options=KEEP | advised(caught.value)[0]["format_options"])
+    assert zones(rlhub.concat([first, second])) == [*"aba", *expected]
+
+
 def test_what_cannot_be_matched_is_refused(tmp_path):
     frame = table(zone=[7, 12, 7], ward=[*"abc"])
     as_text = load(frame, ("zone", "ward"), format_options={"categories": "zone"})

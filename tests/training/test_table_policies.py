@@ -95,6 +95,7 @@ def test_an_unknown_category_is_none_of_the_known_ones(policy):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
+        (lambda frame: {**frame, "site": "north"}, "as many rows of observation.site"),
         (lambda frame: frame.drop(columns="site"), "Add site"),
         (lambda frame: frame.assign(site=["north", None]), "site lacks a value.*impute"),
         (lambda frame: frame.assign(age=pd.array([30, None], "Int64")), "age has NaN.*impute"),
@@ -120,6 +121,30 @@ def test_an_action_that_is_a_number_is_given_by_its_value_or_as_the_policy_answe
     values, new = policy.q(frame[:2], labels=True), frame[:2].assign(dose=[1, 2])
     for actions in (new["dose"], ["1", "2"], np.array([1.0, 2.0]), np.array([0, 1])):
         np.testing.assert_allclose(policy.q(new, actions), [values["1"][0], values["2"][1]], rtol=1e-5)
+
+
+def test_a_policy_of_numbers_finds_them_among_a_dataset_with_categories():
+    frame = visits(5)
+    policy = rlhub.train(load(frame, ["smokes", "age"]), "bc", **QUICK).policy
+    np.testing.assert_allclose(policy.probabilities(load(frame)[:]["observation"]), policy.probabilities(frame), 1e-5)
+
+
+def test_a_slash_in_the_name_of_a_lone_category_is_no_nesting():
+    frame = visits(9).rename(columns={"site": "site/ward"})
+    policy = rlhub.train(load(frame, ["site/ward"]), "bc", **QUICK).policy
+    assert seen_by(policy, frame)["ward"].tolist() == pd.get_dummies(frame["site/ward"]).to_numpy().tolist()
+
+
+def test_an_action_of_several_columns_has_words_for_each():
+    frame = visits(9).assign(hours=np.linspace(0, 1, 9))
+    dataset = rlhub.load_dataset(
+        frame, map={"observation": "age", "action": "dose,hours", "reward": "cured"}, bandit=True
+    )
+    with pytest.warns(DataWarning, match="action.dose is one of several columns"):
+        policy = rlhub.train(dataset, "bc", **QUICK).policy
+    numbers, words = policy(frame), policy(frame, labels=True)
+    assert words["dose"].tolist() == [sorted(BEST.values())[place] for place in numbers["dose"]]
+    np.testing.assert_array_equal(words["hours"], numbers["hours"])
 
 
 def test_an_export_takes_codes_and_has_their_table(tmp_path):
