@@ -18,6 +18,8 @@ _MOST_GROUPS = 256
 _BLOCK_STEPS = 128
 # A ratio below this is 0 in float64, and its logarithm would cost the running sum its digits.
 _LOG_OF_NOTHING = -745.0
+# Satterthwaite's count alone makes intervals too wide, since the heaviest episode's error is also in their width.
+_MORE_FREEDOM = 4
 _ROUNDING = 1e-3  # Of logged propensities.
 MOST_STANDARD_ERRORS = 3
 """A mean that is further than this from what it should be is no chance."""
@@ -152,15 +154,19 @@ class Weights:
     effective_size: float
     largest_share: float
     mean: float
+    spread_size: float
+    """How many equal episodes would tell the spread of a weighted mean as well."""
 
     @staticmethod
     def of(log_weights: Tensor) -> "Weights":
         scale = log_weights.max()
         if scale == -math.inf:
-            return Weights(0.0, 0.0, 0.0)
+            return Weights(0.0, 0.0, 0.0, 0.0)
         weights = (log_weights - scale).exp_()
-        total = weights.sum()
-        return Weights(float(total**2 / (weights @ weights)), float(1 / total), float(scale.exp() * weights.mean()))
+        total, squares = float(weights.sum()), weights.square()
+        size = total**2 / float(squares.sum())
+        freedom = float(squares.sum() ** 2 / (squares @ squares))  # By Satterthwaite.
+        return Weights(size, 1 / total, float(scale.exp() * weights.mean()), min(freedom + _MORE_FREEDOM, size))
 
 
 def unsupported_share(log_ratios: Tensor) -> float:
@@ -172,3 +178,16 @@ def unsupported_share(log_ratios: Tensor) -> float:
     shortfall = 1 - float(ratios.mean())
     chance = MOST_STANDARD_ERRORS * float(ratios.std()) / math.sqrt(len(ratios))
     return shortfall if shortfall > max(chance, _ROUNDING) else 0.0
+
+
+def standing_in(log_ratios: Tensor, is_lone: Tensor) -> Tensor:
+    """The log ratios, with the actions that were taken once standing also for those that chance left out.
+
+    Counted propensities give such an action too little weight, and the unseen ones none. By Good and Turing, the
+    logging policy does something unseen as often as the log has a lone action. So much of the missing weight is made
+    up, and no more than the lone actions have themselves. The rest stays missing.
+    """
+    ratios = log_ratios.exp()
+    lone = float(ratios[is_lone].sum())
+    made_up = min(len(ratios) - float(ratios.sum()), float(is_lone.sum()), lone)
+    return log_ratios.where(~is_lone, log_ratios + math.log1p(made_up / lone)) if made_up > 0 else log_ratios

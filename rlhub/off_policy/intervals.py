@@ -21,7 +21,7 @@ def from_resamples(values: Array, level: float, size: float) -> Estimate:
     """The percentile interval, from the estimate and then its value in each resample.
 
     Percentiles are too narrow for few episodes, so they are stretched as Student's interval stretches the normal one
-    for a sample of this effective `size`.
+    for a sample of this `size`.
     """
     value, resampled = float(values[0]), values[1:][np.isfinite(values[1:])]
     if not math.isfinite(value) or not len(resampled):
@@ -32,6 +32,16 @@ def from_resamples(values: Array, level: float, size: float) -> Estimate:
     return Estimate(value, value + min(below, 0), value + max(above, 0))
 
 
+def with_unseen(estimate: Estimate, returns: tuple[float, float], level: float, size: float) -> Estimate:
+    """The interval, widened if need be for a kind of episode that a sample of this effective `size` can lack.
+
+    No resample has one, so a policy that never failed in the log would have no width. `returns` are the log's extremes.
+    """
+    share = 1 - ((1 - level) / 2) ** (1 / size) if size else 1.0
+    low, high = (estimate.value + share * (end - estimate.value) for end in returns)
+    return Estimate(estimate.value, min(estimate.low, low), max(estimate.high, high))
+
+
 def halves_of(episodes: int, refits: int, seed: int) -> Array:
     """Which episodes each refit learns from, as (refits, episodes). Rows 2k and 2k + 1 share them out at random."""
     rng = np.random.default_rng([seed, 1])
@@ -39,8 +49,11 @@ def halves_of(episodes: int, refits: int, seed: int) -> Array:
     return np.stack([firsts, ~firsts], 1).reshape(refits, episodes)
 
 
-def from_halves(value: float, refitted: Array, level: float) -> Estimate:
-    """Student's interval from the refits' values. Two halves differ by twice the standard error of the whole."""
+def from_halves(value: float, refitted: Array, level: float, drift: float = 0.0) -> Estimate:
+    """Student's interval from the refits' values, and the `drift` that they all still had.
+
+    Two halves differ by twice the standard error of the whole.
+    """
     errors = (refitted[::2] - refitted[1::2]) / 2
-    margin = student_quantile(level, len(errors)) * math.sqrt(np.square(errors).mean())
+    margin = drift + student_quantile(level, len(errors)) * math.sqrt(np.square(errors).mean())
     return Estimate(value, value - margin, value + margin)

@@ -1,6 +1,7 @@
 """How likely the logging policy was to take each logged action: as it was logged, or estimated on other episodes."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,14 @@ from rlhub.training.networks.scalers import Observation
 _ROUNDING = 1e-3
 _COMPONENTS = 8
 _LEAST_UPDATES, _PATIENCE, _LEAST_GAIN = 300, 3, 1e-3
+
+
+@dataclass(frozen=True)
+class Propensities:
+    logs: Array
+    """For each step, the logarithm of its action's probability or density."""
+    is_lone: Array | None = None
+    """Where they were counted: the steps whose state is in other episodes too, but never with this action."""
 
 
 def _column(name: str, steps: Steps) -> Array:
@@ -89,7 +98,7 @@ def _in_other_episodes(codes: Array, episodes: Array) -> Array:
     return np.asarray(np.bincount(codes).take(codes) - own.take(places))
 
 
-def _counted(states: States, steps: Steps) -> Array:
+def _counted(states: States, steps: Steps) -> Propensities:
     """Each episode is a fold of its own.
 
     With k of n visits in the other episodes, the mean of (n + 1) / (k + 1) is 1 / p, but for the chance of never
@@ -98,7 +107,7 @@ def _counted(states: States, steps: Steps) -> Array:
     actions = steps.column(ACTION).reshape(-1).astype(np.int64)
     pairs = (actions - actions.min()) * states.count + states.now
     taken, visits = (_in_other_episodes(codes, steps.episode) + 1 for codes in (pairs, states.now))
-    return np.asarray(np.log(taken / visits))
+    return Propensities(np.log(taken / visits), (taken == 1) & (visits > 1))
 
 
 class _Heads(Ensemble):
@@ -188,6 +197,6 @@ def _cloned(models: Models, halves: Array) -> Array:
     return np.concatenate([_held_out(best, networks, steps) - log_volume for steps in networks.runs(view)])
 
 
-def estimated(models: Models, steps: Steps, halves: Array) -> Array:
-    """The logarithms of the propensities at all `steps`, each by a model that never saw its episode."""
-    return _cloned(models, halves) if models.states is None else _counted(models.states, steps)
+def estimated(models: Models, steps: Steps, halves: Array) -> Propensities:
+    """The propensities at all `steps`, each by a model that never saw its episode."""
+    return Propensities(_cloned(models, halves)) if models.states is None else _counted(models.states, steps)

@@ -75,5 +75,7 @@ class QFit:
     """These two are for each step, from the refits that never saw its episode."""
     trouble: str | None = None
     """Why the fit did not converge, if it did not."""
+    drift: float = 0.0
+    """How far the value still moved over the last checks."""
     guesses: float | None = None
     """How often in an episode, with the discount, the policy does what a table has no example of."""

@@ -94,8 +94,8 @@ def _next_choices(target: Target, networks: Networks) -> Array:
     return choices
 
 
-def _settled(algorithm: FQE, target: Target, networks: Networks) -> tuple[FQE, str | None]:
-    """The trained networks, and what is wrong if their value was still moving at the end."""
+def _settled(algorithm: FQE, target: Target, networks: Networks) -> tuple[FQE, float, str | None]:
+    """The trained networks, how far their value still moved, and what is wrong if that is too far."""
     config, dataset = networks.config, target.dataset
     if algorithm.bootstraps:
         dataset = dataset.with_column(_CHOICE, _next_choices(target, networks))
@@ -107,16 +107,16 @@ def _settled(algorithm: FQE, target: Target, networks: Networks) -> tuple[FQE, s
     for updates, fitted in networks.train(algorithm, dataset, "Fitting Q"):
         starts = [fitted.value(fitted.critic, networks.observation(steps), choice) for steps, choice in watched]
         values.append(float(torch.cat(starts, 1).mean()))
-        drift = np.ptp(values[-_CHECKS_COMPARED:])
+        drift = float(np.ptp(values[-_CHECKS_COMPARED:]))
         has_settled = updates >= least and drift <= _TOLERANCE * algorithm.spread
         if has_settled and config.steps is None:
             break
     if has_settled:
-        return fitted, None
+        return fitted, drift, None
     remedy = "Leave out steps, and it trains until it does" if config.steps else "Try more steps, or a lower gamma"
     if updates < least:
-        return fitted, f"it needs {least:,.0f} updates or more, and had {updates:,}. {remedy}"
-    return fitted, f"after {updates:,} updates its value still moved by {drift:.3g}. {remedy}"
+        return fitted, drift, f"it needs {least:,.0f} updates or more, and had {updates:,}. {remedy}"
+    return fitted, drift, f"after {updates:,} updates its value still moved by {drift:.3g}. {remedy}"
 
 
 def fit_network(target: Target, models: Models, backups: Backups, halves: Array) -> QFit:
@@ -124,7 +124,7 @@ def fit_network(target: Target, models: Models, backups: Backups, halves: Array)
     members = halves if len(halves) else np.ones((1, halves.shape[1]), bool)
     networks = models.networks(target.dataset, len(members))
     with seeded(models.config.seed):
-        fitted, trouble = _settled(FQE(networks, backups, members), target, networks)
+        fitted, drift, trouble = _settled(FQE(networks, backups, members), target, networks)
         q, v, totals = np.zeros(target.view.size), np.zeros(target.view.size), np.zeros(len(members))
         for steps in networks.runs(target.view):
             if not len(halves):
@@ -137,5 +137,5 @@ def fit_network(target: Target, models: Models, backups: Backups, halves: Array)
             if len(halves):
                 own_q = fitted.in_rewards(fitted.critic(observation, networks.action(steps))).numpy(force=True)
                 q[steps.index], v[steps.index] = (own.mean(0, where=~seen) for own in (own_q, own_v))
-    refitted = totals / members.sum(1)
-    return QFit(value=float(totals.sum() / members.sum()), refitted=refitted, q=q, v=v, trouble=trouble)
+    value, refitted = float(totals.sum() / members.sum()), totals / members.sum(1)
+    return QFit(value=value, refitted=refitted, drift=drift, q=q, v=v, trouble=trouble)

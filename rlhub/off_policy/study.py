@@ -13,9 +13,9 @@ from rlhub.core.trees import Array
 from rlhub.off_policy import verdict
 from rlhub.off_policy.fitting import Models
 from rlhub.off_policy.fqe import fit_q
-from rlhub.off_policy.importance import Resamples, Weights, unsupported_share
-from rlhub.off_policy.intervals import from_halves, from_resamples, halves_of
-from rlhub.off_policy.propensities import estimated
+from rlhub.off_policy.importance import Resamples, Weights, standing_in, unsupported_share
+from rlhub.off_policy.intervals import from_halves, from_resamples, halves_of, with_unseen
+from rlhub.off_policy.propensities import Propensities, estimated
 from rlhub.off_policy.q_fit import Backups, QFit
 from rlhub.off_policy.results import Estimate, OffPolicyResult
 from rlhub.off_policy.targets import Target
@@ -45,8 +45,9 @@ class Study:
         self._resamples = Resamples(lengths, self._gamma, resamples, seed, models.double_device)
         self._rewards = self._tensor(backups.rewards)
         self._returns = self._resamples.returns(self._rewards)
+        self._extremes = float(self._returns.min()), float(self._returns.max())
         self._logged = self._resamples.mean(self._returns)
-        self._log_propensities = log_propensities
+        self._propensities = None if log_propensities is None else Propensities(log_propensities)
 
     @cached_property
     def _halves(self) -> Array:
@@ -57,6 +58,9 @@ class Study:
 
     def _interval(self, values: Tensor, size: float) -> Estimate:
         return from_resamples(values.numpy(force=True), self._level, min(size, self._resamples.groups))
+
+    def _value(self, values: Tensor, size: float, spread_size: float) -> Estimate:
+        return with_unseen(self._interval(values, spread_size), self._extremes, self._level, size)
 
     def _resampled(self, log_weights: Tensor, fit: QFit | None) -> dict[str, Tensor]:
         """The estimators that weigh episodes, for the data and then for each resample."""
@@ -75,11 +79,13 @@ class Study:
 
     @cached_property
     def _rarity(self) -> float:
-        squares = (self._returns - self._logged[0]).square_()
-        variance = float(squares.mean())
-        return float(squares @ squares) / len(squares) / variance**2 if variance**2 else 1.0
+        lowest, highest = self._extremes
+        if lowest == highest:
+            return math.inf
+        squares = (self._returns - self._logged[0]).div_(highest - lowest).square_()
+        return float(squares @ squares) / len(squares) / float(squares.mean()) ** 2
 
-    def _evidence(self, log_ratios: Tensor, log_weights: Tensor, **known: Any) -> verdict.Evidence:
+    def _evidence(self, log_weights: Tensor, **known: Any) -> verdict.Evidence:
         resamples, gamma = self._resamples, self._gamma
         # Weights are judged where an episode ends, or where the discount has left nothing of its rewards.
         reach = math.inf if gamma == 1 else 1 + math.log(_NEGLIGIBLE_DISCOUNT) // math.log(max(gamma, 1e-300))
@@ -87,7 +93,6 @@ class Study:
         judged = torch.minimum(resamples.last, resamples.first + int(reach) - 1) if outlasts else resamples.last
         return verdict.Evidence(
             weights=Weights.of(log_weights.take(judged)),
-            unsupported=unsupported_share(log_ratios),
             rarity=self._rarity,
             truncated=float(self._backups.cuts.mean()),
             outlasts_discount=outlasts,
@@ -98,22 +103,27 @@ class Study:
 
     def judge(self, target: Target, bandwidth: Array | None, *, is_trained_on: bool) -> OffPolicyResult:
         log_chances = target.log_chances(bandwidth)  # First, so that a policy that does not fit costs no training.
-        if self._log_propensities is None:
-            self._log_propensities = estimated(self._models, self._backups.steps, self._halves)
-        log_ratios = self._tensor(log_chances - self._log_propensities)
+        if self._propensities is None:
+            self._propensities = estimated(self._models, self._backups.steps, self._halves)
+        log_ratios = self._tensor(log_chances - self._propensities.logs)
+        unsupported = unsupported_share(log_ratios)
+        if self._propensities.is_lone is not None:
+            log_ratios = standing_in(log_ratios, self._tensor(self._propensities.is_lone))
         log_weights = self._resamples.log_weights(log_ratios)
         fit = fit_q(target, self._models, self._backups, self._halves) if _WITH_Q & set(self._estimators) else None
         evidence = self._evidence(
-            log_ratios, log_weights, fit=fit, has_kernel=bandwidth is not None, is_trained_on=is_trained_on
+            log_weights, unsupported=unsupported, fit=fit, has_kernel=bandwidth is not None, is_trained_on=is_trained_on
         )
-        size, resampled = evidence.weights.effective_size, self._resampled(log_weights, fit)
-        estimates = {name: self._interval(values, size) for name, values in resampled.items()}
-        gains = {name: self._interval(values - self._logged, size) for name, values in resampled.items()}
+        weights, resampled = evidence.weights, self._resampled(log_weights, fit)
+        size, spread_size = weights.effective_size, weights.spread_size
+        estimates = {name: self._value(values, size, spread_size) for name, values in resampled.items()}
+        gains = {name: self._interval(values - self._logged, spread_size) for name, values in resampled.items()}
         if fit:
-            estimates["fqe"] = from_halves(fit.value, fit.refitted, self._level)
+            estimates["fqe"] = from_halves(fit.value, fit.refitted, self._level, fit.drift)
         if fit and not evidence.fqe_looks_further:
             logged = self._halves @ self._returns.numpy(force=True) / self._halves.sum(1)
-            gains["fqe"] = from_halves(fit.value - float(self._logged[0]), fit.refitted - logged, self._level)
+            gain = fit.value - float(self._logged[0])
+            gains["fqe"] = from_halves(gain, fit.refitted - logged, self._level, fit.drift)
         recommended, reasons = verdict.recommendation(evidence, self._estimators)
         return OffPolicyResult(
             recommended=recommended,
@@ -121,10 +131,10 @@ class Study:
             notes=tuple(verdict.notes(evidence)),
             estimates={name: estimates[name] for name in self._estimators},
             gains={name: gains[name] for name in self._estimators if name in gains},
-            logged=self._interval(self._logged, evidence.episodes),
+            logged=self._value(self._logged, evidence.episodes, evidence.episodes),
             effective_size=size,
-            largest_weight=evidence.weights.largest_share,
-            mean_weight=evidence.weights.mean,
+            largest_weight=weights.largest_share,
+            mean_weight=weights.mean,
             unsupported=evidence.unsupported,
             truncated=evidence.truncated,
             converged=None if fit is None else fit.trouble is None,

@@ -22,7 +22,7 @@ class Evidence:
     weights: Weights
     unsupported: float
     rarity: float
-    """The kurtosis of the logged returns. Where one episode in n earns anything, it is about n."""
+    """The kurtosis of the logged returns. Where one episode in n earns anything, it is about n. Equal ones have inf."""
     truncated: float
     outlasts_discount: bool
     """Whether episodes go on after the discount has left nothing of their rewards."""
@@ -50,6 +50,8 @@ def objections(evidence: Evidence) -> list[str]:
             f"The {evidence.episodes:,} episodes are worth only {size:.0f} of the policy's own, and an interval needs "
             f"{_LEAST_SIZE}. {remedy}."
         ]
+    if evidence.rarity == math.inf:
+        return ["All episodes of the log have the same return, so nothing shows what changes it. Check the rewards."]
     if size < _LEAST_EVENTS * evidence.rarity:
         return [
             f"The returns are decided by rare episodes, about one in {evidence.rarity:,.0f}, and the log is worth only "
@@ -92,6 +94,11 @@ def notes(evidence: Evidence) -> list[str]:
         said.append(
             f"Episodes were cut short, with {evidence.truncated:.0%} of the discounted horizon left. The values are "
             f"of the logged steps alone, and no estimator sees what would have followed.{further}"
+        )
+    if evidence.unsupported and not objections(evidence):
+        said.append(
+            f"The log has no example of {evidence.unsupported:.1%} of the policy's choices. They are taken to be worth "
+            "what the logged ones are, and the intervals do not cover the error of that."
         )
     if evidence.has_kernel:
         said.append("The policy's actions were blurred by a kernel. The intervals do not cover the bias of that.")

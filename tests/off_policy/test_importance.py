@@ -91,3 +91,10 @@ def test_both_kinds_of_interval_cover_the_mean_of_a_small_sample():
         found = from_resamples(resampled, 0.9, 6), from_halves(sample.mean(), halves @ sample / 20, 0.9)
         hits.append([own.low <= 0 <= own.high for own in found])
     np.testing.assert_allclose(np.mean(hits, 0), 0.9, atol=0.04)
+
+
+def test_a_few_heavy_episodes_leave_the_spread_little_known():
+    assert Weights.of(torch.zeros(500)).spread_size == pytest.approx(500)
+    uneven = Weights.of(torch.tensor([100.0] * 2 + [1.0] * 5000).log())
+    assert uneven.effective_size == pytest.approx(5200**2 / 25_000)
+    assert uneven.spread_size < 8

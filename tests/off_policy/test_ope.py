@@ -76,8 +76,8 @@ def test_doubly_robust_is_exact_where_nothing_is_random(tmp_path):
     moves = np.eye(4)[[[1, 1, 3], [2, 2, 3], [3, 3, 3]]]
     chain = KnownMDP(np.eye(3)[0], moves, np.arange(9.0).reshape(3, 3, 1) * np.ones(4))
     found = rlhub.ope(acting(BETTER[:3]), chain.log(LOGGING[:3], 1000, 0, tmp_path / "log"), gamma=0.9)
-    for name in ("dr", "wdr", "fqe"):
-        assert list(vars(found[name]).values()) == pytest.approx([chain.value(BETTER[:3], 0.9)] * 3)
+    values = [found["dr"].value, found["wdr"].value, found["fqe"].low, found["fqe"].high]
+    assert values == pytest.approx([chain.value(BETTER[:3], 0.9)] * 4)
 
 
 def test_fitted_q_is_the_value_in_the_logs_own_model(mdp, log):
@@ -177,17 +177,37 @@ def test_wrong_propensities_are_noticed(arms):
     assert "average 1.67, and should average 1. So the propensities are wrong" in found.reasons[0]
 
 
-def test_rewards_that_are_too_rare_are_refused(log_of):
-    found = rlhub.ope(always(0.2, 0.3, 0.5), log_of(0 * ARMS, ARMS, np.arange(600) < 2), propensity=1 / 3)
+@pytest.mark.parametrize(("wins", "reason"), [(2, "rare episodes"), (0, "the same return")])
+def test_rewards_that_are_too_rare_are_refused(log_of, wins, reason):
+    found = rlhub.ope(always(0.2, 0.3, 0.5), log_of(0 * ARMS, ARMS, np.arange(600) < wins), propensity=1 / 3)
     assert found.recommended is None
-    assert "rare episodes" in found.reasons[0]
+    assert reason in found.reasons[0]
+
+
+def test_a_policy_that_never_failed_in_the_log_still_may(log_of):
+    found = rlhub.ope(np.ones_like, log_of(0 * ARMS, ARMS, ARMS == 1), propensity=1 / 3).estimate
+    assert (found.low, found.value, found.high) == pytest.approx((0.025 ** (1 / 200), 1, 1))
+
+
+def test_actions_that_chance_left_out_are_made_up_for_and_no_others(log_of):
+    """Each state has 10 steps, drawn from five actions of six. So it lacks each of those with a chance of 0.8^10."""
+    rng, spaces = np.random.default_rng(0), {"observation_space": Discrete(1000), "action_space": Discrete(6)}
+    actions = rng.integers(5, size=10_000)
+    ds = log_of(np.arange(10_000) // 10, actions, rng.normal(actions), **spaces)
+    policies = [always(0.1, 0.1, 0.2, 0.3, 0.3, 0), always(0.17, 0.17, 0.17, 0.17, 0.17, 0.15)]
+    ranking = rlhub.ope(policies, ds, estimators="wis")
+    assert (ranking[0].unsupported, ranking[0].mean_weight) == pytest.approx((0.8**10, 1), abs=0.015)
+    assert ranking[0].estimate.low < 2.6 < ranking[0].estimate.high
+    assert "no example of" in ranking[0].notes[0]
+    assert ranking[1].recommended is None
 
 
 def test_cut_episodes_are_valued_by_their_steps_and_fqe_goes_on(log_of):
-    """Every step pays 1, and every episode is cut after three."""
-    ds = log_of(0 * ARMS, ARMS.argsort() % 2, np.ones(600), lengths=[3] * 200, next_observations=0 * ARMS)
+    """Every episode is cut after three steps, which pay 1 on average."""
+    actions = np.arange(600) % 2
+    ds = log_of(0 * ARMS, actions, 2.0 * actions, lengths=[3] * 200, next_observations=0 * ARMS)
     found = rlhub.ope(always(0.5, 0.5), ds, gamma=0.5, propensity=0.5)
-    assert (found["wpdis"].value, found.estimate.value) == pytest.approx((1.75, 1.75))
+    assert (found["wpdis"].value, found.estimate.value) == pytest.approx((1.75, 1.75), abs=0.01)
     assert (found["fqe"].value, found.truncated) == pytest.approx((2, 0.125))
     assert "fqe" not in found.gains
     assert "FQE goes on past the cuts" in " ".join(found.notes)
