@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.sepsis.mdp import KnownMDP
 
 _PATIENT_STATES = 713
-SHARES = (0.1, 0.2, 0.3)
+SHARES = (0.1, 0.2)
 FAR = ("best", "random")
 """These have little in common with the clinicians."""
 
@@ -37,4 +37,8 @@ def icu_sepsis() -> tuple[KnownMDP, np.ndarray, dict[str, np.ndarray]]:
         for name, extreme in extremes.items()
         for share in SHARES
     }
-    return mdp, clinicians, policies | {"best": extremes["best"], "random": np.full(clinicians.shape, 1 / 25)}
+    return (
+        mdp,
+        clinicians,
+        policies | {"best": extremes["best"], "random": np.full(clinicians.shape, 1 / clinicians.shape[1])},
+    )
