@@ -99,6 +99,7 @@ nav:
       - Algorithms: algorithms.md
       - Simulators: simulators.md
       - Using a policy: policies.md
+      - Off-policy evaluation: off-policy-evaluation.md
       - Sweeps: sweeps.md
       - GPUs: gpu.md
   - Reference:
