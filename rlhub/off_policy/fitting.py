@@ -65,10 +65,12 @@ def fit_config(players: Sequence[Player], given: Mapping[str, Any], **defaults: 
     for name in given.keys() - set(known):
         raise unknown_choice("setting", name, known)
     configs = [agent_of(player.policy).algorithm.config for player in players if player.policy]
-    fields = dict.fromkeys(name for own in (*configs, build(FitConfig, given)) for name in own.info_inputs)
-    frames = max((config.frame_stack for config in configs), default=1)
-    own = {"frame_stack": frames, "impute": any(config.impute for config in configs)}
-    return build(FitConfig, {**own, **defaults, **given, "info_inputs": tuple(fields)})
+    configs.append(build(FitConfig, given))
+    seen = {
+        "info_inputs": tuple(dict.fromkeys(name for config in configs for name in config.info_inputs)),
+        "frame_stack": max(config.frame_stack for config in configs),
+    }
+    return build(FitConfig, {"impute": any(config.impute for config in configs), **defaults, **given, **seen})
 
 
 @dataclass(frozen=True)

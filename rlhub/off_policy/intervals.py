@@ -8,6 +8,8 @@ import numpy as np
 from rlhub.core.trees import Array
 from rlhub.off_policy.results import Estimate
 
+_LEAST_IN_A_TAIL = 10
+
 
 def student_quantile(level: float, freedom: float) -> float:
     """The t within which Student's distribution has `level` of its mass, for 1 degree of freedom or more."""
@@ -26,7 +28,8 @@ def from_resamples(values: Array, level: float, size: float) -> Estimate:
     value, resampled = float(values[0]), values[1:][np.isfinite(values[1:])]
     if not math.isfinite(value) or not len(resampled):
         return Estimate(value, math.nan, math.nan)
-    size, tail = max(size, 2), (1 - level) / 2
+    # A tail with almost no resample in it is reached by stretching too.
+    size, tail = max(size, 2), max((1 - level) / 2, min(_LEAST_IN_A_TAIL / len(resampled), 0.25))
     stretch = math.sqrt(size / (size - 1)) * student_quantile(level, size - 1) / NormalDist().inv_cdf(1 - tail)
     below, above = (stretch * (float(end) - value) for end in np.quantile(resampled, [tail, 1 - tail]))
     return Estimate(value, value + min(below, 0), value + max(above, 0))

@@ -98,3 +98,8 @@ def test_a_few_heavy_episodes_leave_the_spread_little_known():
     uneven = Weights.of(torch.tensor([100.0] * 2 + [1.0] * 5000).log())
     assert uneven.effective_size == pytest.approx(5200**2 / 25_000)
     assert uneven.spread_size < 8
+
+
+def test_a_level_beyond_the_resamples_is_still_reached():
+    values = np.append(0, np.random.default_rng(0).normal(size=1000))
+    assert from_resamples(values, 1 - 1e-6, 1e6).high == pytest.approx(4.892, rel=0.1)

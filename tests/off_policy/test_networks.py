@@ -67,6 +67,7 @@ def test_fitted_q_trains_until_it_settles_or_says_that_it_did_not(corridor):
         assert type(rlhub.fqe(mostly, corridor, steps=20, hidden_sizes=(8,))) is float
 
 
+@pytest.mark.slow
 def test_the_interval_of_fqe_has_the_error_of_its_fit(log_of):
     """All episodes start alike, so resampling first states would give no width at all."""
     rng = np.random.default_rng(0)
@@ -110,6 +111,7 @@ def test_continuous_actions_need_no_logged_density(doses):
     assert found.estimate.value == pytest.approx(-0.25, abs=0.03)
 
 
+@pytest.mark.slow
 def test_the_dimensions_of_a_logged_action_may_depend_on_each_other(log_of):
     rng = np.random.default_rng(0)
     first = rng.integers(2, size=3000)

@@ -74,6 +74,10 @@ def test_any_wrong_type_is_an_rlhub_error(walks, tmp_path, monkeypatch):
         ),
         rlhub.evaluate: ({"policy": run, "env": Line, "episodes": 1}, "split seed action_scale simulator_timeout"),
         rlhub.fqe: ({"policy": run, "dataset": walks, "steps": 1}, "device gamma encoder"),
+        rlhub.ope: (
+            {"policy": run, "dataset": walks, "propensity": 1.0, "estimators": "is"},
+            "device gamma level resamples refits bandwidth deterministic seed",
+        ),
     }
     escaped = []
     for call, (usual, others) in calls.items():
