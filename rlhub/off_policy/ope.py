@@ -67,9 +67,9 @@ def _bandwidth(given: Any, target: Target) -> Array | None:
 def _log_propensities(given: Any, models: Models, backups: Backups) -> Array | None:
     if given is None:
         return None
-    if not (callable(given) or isinstance(given, Run | os.PathLike)):
+    if not isinstance(given, Player):
         return propensities.logged(given, models.dataset, backups.steps)
-    logger = Target(Player(given, deterministic=False), models.dataset)
+    logger = Target(given, models.dataset)
     if logger.needs_kernel:
         raise UsageError("The logging policy gives actions, and no density. Pass a function to a torch distribution.")
     logs = logger.log_chances()
@@ -147,7 +147,7 @@ def ope(
         raise UsageError("There is no policy to evaluate. Pass one or more.")
     deterministic = None if deterministic is None else check_flag("deterministic", deterministic)
     players = {name: Player(own, deterministic) for name, own in given.items()}
-    if len(view_of(dataset, "evaluate on").lengths) < 2:
+    if len(view_of(dataset, "evaluate").lengths) < 2:
         raise UsageError(
             "Intervals compare episodes, and the dataset has only one. If each row is a decision of its own, load it "
             "with bandit=True."
@@ -158,7 +158,10 @@ def ope(
     if check_count("refits", refits, least=2) % 2:
         raise UsageError(f"refits must be even, since they are fitted to pairs of halves. Pass {refits + 1}.")
     settings |= {"gamma": gamma, "seed": seed}
-    config = fit_config(list(players.values()), settings, hidden_sizes=_HIDDEN_SIZES)
+    acting = list(players.values())
+    if callable(propensity) or isinstance(propensity, Run | os.PathLike):
+        acting.append(propensity := Player(propensity, deterministic=False))
+    config = fit_config(acting, settings, hidden_sizes=_HIDDEN_SIZES)
     models = Models(dataset, config, settings, default_device(device))
     backups = Backups(models.view, config.gamma)
     with seeded(config.seed):

@@ -77,7 +77,8 @@ def recommendation(evidence: Evidence, estimators: Collection[str]) -> tuple[str
     unfit |= {"wis", "is"} if evidence.outlasts_discount else set()
     if chosen := next((name for name in PREFERRED if name in estimators and name not in unfit), None):
         return chosen, []
-    return None, ["None of the estimators that were asked for has an interval that holds here. Add wpdis."]
+    bias = " Nothing measures the bias of FQE." if "fqe" in estimators else ""
+    return None, [f"None of the estimators that were asked for has an interval that holds here.{bias} Add wpdis."]
 
 
 def notes(evidence: Evidence) -> list[str]:

@@ -136,6 +136,16 @@ def test_a_trained_policy_is_judged_as_it_acts(treatments, tmp_path):
     assert "may look better than it is" in rlhub.ope(run, treatments, **options).notes[0]
 
 
+def test_the_logging_policy_is_shown_its_own_fields(log_of):
+    rng = np.random.default_rng(0)
+    seen, age, actions = rng.normal(size=(300, 1)), rng.normal(size=300), rng.integers(2, size=300)
+    ds = log_of(seen, actions, actions, infos={"age": age})
+    logger = rlhub.train(ds, "bc", steps=1, hidden_sizes=(8,), info_inputs=("age",)).policy
+    ways = logger, logger.probabilities(seen, info={"age": age})
+    found = [rlhub.ope(lambda seen: 1 * (seen[:, 0] > 0), ds, propensity=way, estimators="is") for way in ways]
+    assert found[0]["is"].value == pytest.approx(found[1]["is"].value)
+
+
 @pytest.mark.parametrize("algo", ["dt", "gcbc"])
 def test_a_policy_that_needs_more_than_the_log_has_is_refused(corridor, algo):
     run = rlhub.train(corridor, algo, steps=1, batch_size=4)

@@ -3,8 +3,11 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from gymnasium.spaces import Discrete
+from torch.distributions import Bernoulli, Normal
 
 import rlhub
 from benchmarks.sepsis.mdp import KnownMDP
@@ -227,9 +230,6 @@ def test_an_unlogged_cause_fools_every_estimator_and_the_result_warns_of_it(log_
 
 
 def test_each_form_of_an_answer_is_the_same_policy(tmp_path):
-    import pandas as pd
-    import torch
-
     doses = np.array(["high", "low", "none"])[ARMS]
     table = pd.DataFrame({"age": np.zeros(600), "dose": doses, "cured": 1.0 * ARMS})
     ds = rlhub.load_dataset(table, map={"observation": ["age"], "action": "dose", "reward": "cured"}, bandit=True)
@@ -245,6 +245,14 @@ def test_each_form_of_an_answer_is_the_same_policy(tmp_path):
     assert [found["is"].value for found in ranking.values()] == pytest.approx([1] * 6)
     with pytest.raises(UsageError, match="names the action 'medium'"):
         rlhub.ope(lambda seen: ["medium"] * len(seen), ds)
+
+
+def test_a_coin_is_a_policy_and_a_density_is_none(log_of):
+    ds = log_of(0 * ARMS, ARMS.argsort() % 2, ARMS.argsort() % 2)
+    found = rlhub.ope(lambda seen: Bernoulli(torch.full((len(seen),), 0.8)), ds, propensity=0.5)
+    assert found["is"].value == pytest.approx(0.8)
+    with pytest.raises(UsageError, match="gave a Normal"):
+        rlhub.ope(lambda _: Normal(0, 1), ds)
 
 
 def test_the_seed_alone_decides_the_intervals(log):
