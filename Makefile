@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 LEROBOT ?= .lerobot
+REAL_LEROBOT = tests/sharing/test_real_lerobot.py
 BIN = $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow lint docs bench lerobot
+.PHONY: demo test test-slow test-lerobot lint docs bench lerobot
 
 demo: $(VENV)/.core
 	$(BIN)/rlhub train pendulum-mixed --algo iql --out runs/demo --overwrite
@@ -13,7 +14,10 @@ test: $(VENV)/.oracles
 	$(BIN)/python -m pytest -q -rs -n auto --maxprocesses 4 -m "not slow"
 
 test-slow: $(VENV)/.oracles
-	$(BIN)/python -m pytest -q -rs -n auto --maxprocesses 4 -m slow
+	$(BIN)/python -m pytest -q -rs -n auto --maxprocesses 4 -m slow --ignore $(REAL_LEROBOT)
+
+test-lerobot: $(VENV)/.test $(LEROBOT)/.installed
+	RLHUB_LEROBOT_PYTHON=$(abspath $(LEROBOT))/bin/python $(BIN)/python -m pytest -q -rs $(REAL_LEROBOT)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -18,8 +18,8 @@ from .field_names import endings
 from .layouts import read_json
 from .named_arrays import OPTIONS
 
-_LABEL = "rlhub-export.json"
-_VERSION = 1
+LABEL = "rlhub-export.json"
+VERSION = 1
 
 
 def d4rl_export(file: Any, conversion: Conversion) -> Iterator[Block] | None:
@@ -31,12 +31,12 @@ def d4rl_export(file: Any, conversion: Conversion) -> Iterator[Block] | None:
 
 def torchrl_export(source: Source, arrays: Mapping[Key, Any], conversion: Conversion) -> Iterator[Block] | None:
     """The episodes of a tensordict's arrays, if its folder is an export."""
-    return _episodes(read_json(source, _LABEL), arrays, conversion) if source.has(_LABEL) else None
+    return _episodes(read_json(source, LABEL), arrays, conversion) if source.has(LABEL) else None
 
 
 def _episodes(label: Mapping[str, Any], arrays: Mapping[Key, Any], conversion: Conversion) -> Iterator[Block] | None:
     """The episodes, or None if the arrays are no longer those of the label, or the user reads them in another way."""
-    if label.get("version") != _VERSION or conversion.options.keys() & set(OPTIONS):
+    if label.get("version") != VERSION or conversion.options.keys() & set(OPTIONS):
         return None
     keys = {tuple(leaf["path"]): tuple(leaf["key"]) for leaf in label["leaves"]}
     if keys.keys() != arrays.keys() or any(len(values) != label["steps"] for values in arrays.values()):

@@ -20,9 +20,10 @@ from rlhub.errors import FormatError, unknown_choice
 from .._common.layouts import only_root, roots
 from .blocks import block_of, runs_of
 from .fields import TASK, field_keys
-from .files import Camera, Images, RowFiles, column
+from .files import Camera, Images, RowFiles, column, task_texts
 from .meta import INFO_FILE, Entry, Meta
 from .names import describe_spaces
+from .rlhub_export import ExportReader, label_of
 from .scores import SCORES, Scores, score_files
 from .streamed import Streamed
 
@@ -38,22 +39,27 @@ def _detect(source: Source) -> bool:
 def _read(source: Source, conversion: Conversion) -> Iterator[Episode | Block]:
     # An id's layout is known, and asking for its files gives the host's own answer if they are absent.
     meta = Meta(source, "" if conversion.is_registered else only_root(source, roots(source, [INFO_FILE]), "LeRobot"))
-    meta.describe(conversion)
+    if not (label := label_of(meta, conversion)):
+        meta.describe(conversion)
     if "split" not in conversion.options:
         counts = (meta.info.get("total_frames"), meta.info.get("total_episodes"))
         conversion.expected_steps, conversion.expected_episodes = (n if isinstance(n, int) else None for n in counts)
-    reader = _Reader(meta, conversion)
+    streamed = Streamed(meta, source, conversion) if isinstance(source, StreamedSource) else None
+    reader = ExportReader(meta, label, conversion, streamed) if label else _Reader(meta, conversion, streamed)
     episodes = _episodes(meta, reader, conversion)
     # Decoding video takes about as long as writing its frames, so the two run side by side.
     return read_ahead(episodes, depth=1) if reader.cameras and not conversion.is_limited else episodes
 
 
-def _episodes(meta: Meta, reader: "_Reader", conversion: Conversion) -> Generator[Episode | Block, None, None]:
+def _episodes(
+    meta: Meta, reader: "_Reader | ExportReader", conversion: Conversion
+) -> Generator[Episode | Block, None, None]:
     source, entries = meta.source, meta.entries(list(reader.cameras), conversion)
     if (first := next(entries, None)) is None:
         return
-    reader.check_videos(first)
-    conversion.note("LeRobot stores no observation after the last action, so each final one is unknown.")
+    if isinstance(reader, _Reader):
+        reader.check_videos(first)
+        conversion.note("LeRobot stores no observation after the last action, so each final one is unknown.")
 
     def fetch(group: list[Entry]) -> list[Entry]:
         with suppress(FormatError):  # Reading reports a missing file, and names its episode.
@@ -76,7 +82,7 @@ def _episodes(meta: Meta, reader: "_Reader", conversion: Conversion) -> Generato
 class _Reader:
     """Makes episodes of the fields that are wanted."""
 
-    def __init__(self, meta: Meta, conversion: Conversion) -> None:
+    def __init__(self, meta: Meta, conversion: Conversion, streamed: Streamed | None) -> None:
         self._meta, self._conversion = meta, conversion
         keys = self._with_done_settled(field_keys(meta.features, conversion))
         has_tasks = "task_index" in keys and not any(key[:2] == TASK for key in keys.values())
@@ -87,7 +93,7 @@ class _Reader:
         conversion.check_keys(self._fields)
         self._keys = {name: key for name, key in keys.items() if conversion.wants(key)}
         self._tasks = meta.tasks() if has_tasks and conversion.wants(TASK) else None
-        self.streamed = Streamed(meta, meta.source, conversion) if isinstance(meta.source, StreamedSource) else None
+        self.streamed = streamed
         self.cameras = {
             name: Camera(name, keys[name], meta, conversion, self.streamed)
             for name in meta.videos
@@ -168,7 +174,7 @@ class _Reader:
                     raise
                 self._conversion.warn(f"Skipped {dotted(key)}: {error}.")
         if self._tasks is not None and "task_index" in table.column_names:
-            leaves[TASK] = _texts(column(table, "task_index").reshape(-1), self._tasks)
+            leaves[TASK] = task_texts(column(table, "task_index").reshape(-1), self._tasks)
         if self._keys.get("next.done") == TERMINATED and TRUNCATED in leaves:
             leaves[TERMINATED] = as_flags(leaves[TERMINATED], TERMINATED) & ~as_flags(leaves[TRUNCATED], TRUNCATED)
         elif "is_terminal" in self._keys and TRUNCATED not in leaves:
@@ -207,14 +213,6 @@ def _episode(leaves: Leaves, length: int, entry: Entry) -> Episode:
         length=length,
         name=f"episode {entry.number}",
     )
-
-
-def _texts(numbers: Array, tasks: dict[int, str]) -> Array:
-    distinct, rows = np.unique(numbers, return_inverse=True)
-    texts = [tasks.get(number) for number in distinct.tolist()]
-    if None in texts:
-        raise FormatError(f"task_index is {distinct[texts.index(None)]}, for which the task table has no text")
-    return np.array(texts, object)[rows]
 
 
 FORMAT = Format(

@@ -36,6 +36,14 @@ def rows_by_episode(episodes: Array) -> dict[int, Array]:
     return dict(zip(numbers.tolist(), np.split(order, starts[1:]), strict=False))
 
 
+def task_texts(numbers: Array, tasks: dict[int, str]) -> Array:
+    distinct, rows = np.unique(numbers, return_inverse=True)
+    texts = [tasks.get(number) for number in distinct.tolist()]
+    if None in texts:
+        raise FormatError(f"task_index is {distinct[texts.index(None)]}, for which the task table has no text")
+    return np.array(texts, object)[rows]
+
+
 class RowFiles:
     """Finds each episode's rows by their own `episode_index`. The table's offsets are wrong in many datasets."""
 
@@ -132,7 +140,7 @@ class Images:
         self._owners: dict[str, int] = {}
 
     def files(self, table: Any, name: str, episode: int, file: str) -> Array:
-        if unit := (self._meta.features[name].get("info") or {}).get("depth_unit"):
+        if unit := (self._meta.features.get(name, {}).get("info") or {}).get("depth_unit"):
             self._conversion.note(f"{name} holds depths in {unit}.")
         if self._streamed:
             return self._streamed.images(file, name, column(table, name))

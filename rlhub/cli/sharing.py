@@ -49,16 +49,21 @@ def record(env: str, path: Path | None, out: Path | None, policy: str, as_json: 
 @click.command()
 @click.argument("dataset")
 @click.argument("out", type=click.Path(path_type=Path))
-@click.option("--format", "to", default="zarr", metavar="zarr|minari|d4rl|torchrl", help="By default, zarr.")
+@click.option("--format", "to", default="zarr", metavar="zarr|minari|d4rl|torchrl|lerobot", help="By default, zarr.")
+@click.option("--fps", type=float, help="For lerobot, the steps a second. By default the data's own.")
+@click.option("--task", help="For lerobot, the task of every step. By default the data's own.")
+@click.option("--codec", metavar="av1|h264|hevc", help="For lerobot, encode cameras as lossy video.")
 @click.option("--overwrite", is_flag=True, help="Replace an export that is already at OUT.")
 @json_option
 @dataset_options_with(format_flag="--source-format")
-def export(dataset: str, out: Path, request_for: Resolver, to: str, overwrite: bool, as_json: bool) -> None:
+def export(
+    dataset: str, out: Path, request_for: Resolver, to: str, overwrite: bool, as_json: bool, **options: Any
+) -> None:
     """Write a dataset in another format, and say what that format cannot hold."""
-    from rlhub.sharing.export import checked_format
+    from rlhub.sharing.export import checked_options
 
-    checked_format(to)
-    losses = rlhub.export(load(request_for(dataset)), out, format=to, overwrite=overwrite)
+    checked_options(to, **options)
+    losses = rlhub.export(load(request_for(dataset)), out, format=to, overwrite=overwrite, **options)
     if as_json:
         print_json({"path": out.expanduser().resolve(), "format": to, "losses": losses})
     else:

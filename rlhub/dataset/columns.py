@@ -101,6 +101,10 @@ class Column:
             decode(videos)
         return values
 
+    def parts_of(self, episodes: Array) -> Array:
+        """The number of each episode's leaf."""
+        return np.zeros_like(episodes) if self.layout.parts is None else self.layout.parts.take(episodes)
+
     def per_episode(self, episodes: Array) -> Array:
         """The values for these episodes, of a column that has one row for each episode."""
         return self.take(self.layout.first_rows.take(episodes), episodes)

@@ -116,15 +116,23 @@ def _with_packets(view: View) -> View:
     return replace(view, columns=columns, store=None)
 
 
+def episode_runs(view: View, steps: int) -> Iterator[Array]:
+    """The numbers of all episodes, in runs that have about this many steps."""
+    first = 0
+    while first < len(view.lengths):
+        end = int(np.searchsorted(view.starts, view.starts[first] + steps))
+        yield np.arange(first, end)
+        first = end
+
+
 def blocks_of(view: View, *, keeps_video: bool = False) -> Iterator[Block]:
     """A view's episodes, a few at a time. With `keeps_video`, video comes as packets, which only the writer takes."""
     observations = view.keys_under(OBSERVATION)
     rows = steps_at_once(view, view.columns)
-    view, first = _with_packets(view) if keeps_video else view, 0
-    while first < len(view.lengths):
-        episodes = np.arange(first, np.searchsorted(view.starts, view.starts[first] + rows))
+    view = _with_packets(view) if keeps_video else view
+    for episodes in episode_runs(view, rows):
         lengths = view.lengths[episodes]
-        steps = Steps.at(view, view.starts[first] + np.arange(lengths.sum()))
+        steps = Steps.at(view, view.starts[episodes[0]] + np.arange(lengths.sum()))
         # Where the final observation is unknown, the last step's stands in its place.
         finals = Steps(view, episodes, np.where(view.final_known[episodes], lengths, lengths - 1))
         yield Block(
@@ -135,7 +143,6 @@ def blocks_of(view: View, *, keeps_video: bool = False) -> Iterator[Block]:
             steps={key: steps.column(key) for key in view.columns if key[:1] != OBSERVATION},
             facts={key: col.per_episode(episodes) for key, col in view.episode_columns.items() if key != RETURN},
         )
-        first += len(episodes)
 
 
 def d4rl_names(view: View, *, transitions: bool) -> dict[Key, Key]:

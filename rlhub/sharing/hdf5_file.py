@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from rlhub.core.trees import Array
+from rlhub.sharing.texts import is_utf8
 
 
 class _PatientFile(io.FileIO):
@@ -92,7 +93,7 @@ def for_hdf5(values: Array) -> Any:
 
 
 def is_hdf5_text(item: Any) -> bool:
-    return isinstance(item, str) and "\0" not in item and item.encode(errors="replace").decode() == item
+    return is_utf8(item) and "\0" not in item
 
 
 def hdf5_name(name: str) -> str:

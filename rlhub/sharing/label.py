@@ -9,6 +9,8 @@ from rlhub.core.trees import Key
 from rlhub.dataset.view import View
 from rlhub.store.tables import EXCHANGE_VERSION
 
+LABEL_FILE = "rlhub-export.json"
+
 
 def label_of(view: View) -> dict[str, Any]:
     kept = (*(item.name for item in fields(Description)), "provenance", "notes", "skipped_episodes")

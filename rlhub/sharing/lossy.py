@@ -53,8 +53,12 @@ def without(view: View, keys: Collection[Key], reason: str, losses: list[str]) -
 
 def with_hdf5_text(view: View, losses: list[str]) -> View:
     """The view without the fields that HDF5's strings cannot hold."""
-    found = failing(view, is_hdf5_text)
     reason = "HDF5 holds no bytes, and no text with a NUL or half a surrogate pair."
+    return without_anywhere(view, failing(view, is_hdf5_text), reason, losses)
+
+
+def without_anywhere(view: View, found: list[tuple[str, Key]], reason: str, losses: list[str]) -> View:
+    """The view without these fields, each given with its table. They may be episode metadata too."""
     if metadata := [key for table, key in found if table == "episodes" and key[:1] == INFO]:
         losses.append(f"{reason} Left out of the episode metadata: {all_named(metadata)}.")
         view = replace(view, episode_columns={k: c for k, c in view.episode_columns.items() if k not in metadata})
@@ -125,6 +129,12 @@ def note_description(view: View, format: str, place: str, losses: list[str], *, 
             metadata.remove(source)  # Reading rows with next observations numbers the episodes again.
     if metadata:
         losses.append(f"{format} has no place for episode metadata. Left out: {all_named(metadata)}.")
+    facts = ", ".join(described_facts(view))
+    losses.append(f"{format} has no place for the {facts}. Only rlhub reads that back, from {place}.")
+
+
+def described_facts(view: View) -> list[str]:
+    """The words for each thing that the view's description has."""
     about = dict(view.about)
     leaves = [*spaces.leaf_spaces(view.about["observation_space"], ()).values()]
     leaves += spaces.leaf_spaces(view.about["action_space"], ()).values()
@@ -132,4 +142,4 @@ def note_description(view: View, format: str, place: str, losses: list[str], *, 
     known.append("spaces")
     known += ["dimension names"] * any("names" in leaf for leaf in leaves)
     known += ["category labels"] * any("labels" in leaf for leaf in leaves)
-    losses.append(f"{format} has no place for the {', '.join(known)}. Only rlhub reads that back, from {place}.")
+    return known

@@ -36,6 +36,11 @@ def _episode_rows(view: View, column: Column) -> Iterator[Array]:
         yield column.per_episode(episodes)
 
 
+def is_utf8(item: Any) -> bool:
+    """Whether this is text without half a surrogate pair."""
+    return isinstance(item, str) and item.encode(errors="replace").decode() == item
+
+
 def failing(view: View, test: Callable[[Any], bool]) -> list[tuple[str, Key]]:
     """The table and the key of each field with a value that fails the test."""
     return [

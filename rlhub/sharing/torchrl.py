@@ -13,12 +13,11 @@ from rlhub.core.progress import progress_bar
 from rlhub.core.trees import Key, nest
 from rlhub.dataset.gather import all_keys, scan
 from rlhub.dataset.view import View
-from rlhub.sharing.label import flat_label
+from rlhub.sharing.label import LABEL_FILE, flat_label
 from rlhub.sharing.lossy import note_description, note_renamed, with_next_observations, without
 from rlhub.store.manifest import write_json
 from rlhub.store.names import Paths
 
-_LABEL = "rlhub-export.json"
 _OWN_KEYS = (("index",), ("step",), ("next", "last"))
 
 
@@ -58,10 +57,10 @@ def write_torchrl(view: View, folder: Path) -> list[str]:
     text = [key for key, column in view.columns.items() if column.dtype.hasobject]
     view = without(view, text, "A memory-mapped TensorDict holds no text or bytes.", losses)
     view = with_next_observations(view, "TorchRL", losses)
-    note_description(view, "TorchRL", _LABEL, losses)
+    note_description(view, "TorchRL", LABEL_FILE, losses)
     paths, first = _paths(view, losses), next(scan(view, [], most=1))
     _write_metadata(folder, nest({path: first.read(key) for key, path in paths.items()}), view.size)
-    write_json(folder / _LABEL, flat_label(view, paths))
+    write_json(folder / LABEL_FILE, flat_label(view, paths))
     with progress_bar("Exporting", view.size, "step") as bar:
         for steps in scan(view, paths):
             for key, path in paths.items():

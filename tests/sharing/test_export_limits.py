@@ -22,7 +22,7 @@ from support.episodes import numbered_episode, numbered_episodes
 from support.stored import column, lengths, load
 
 pytestmark = pytest.mark.filterwarnings("ignore::rlhub.errors.DataWarning")
-FORMATS = ["zarr", "minari", "d4rl", "torchrl"]
+FORMATS = ["zarr", "minari", "d4rl", "torchrl", "lerobot"]
 
 
 @contextmanager

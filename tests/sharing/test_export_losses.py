@@ -203,6 +203,19 @@ def test_the_losses_are_the_differences(tmp_path, format, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+def test_only_what_lerobot_leaves_out_is_lost(tmp_path, seed):
+    dataset = varied_dataset(seed, tmp_path / "data")
+    losses, back = Losses(rlhub.export(dataset, tmp_path / "out", format="lerobot")), load(tmp_path / "out")
+    losses.renamed = []  # The label has each field's own name.
+    kept = losses.claim_differences(steps_of(dataset), steps_of(back), is_metadata=False)
+    assert set(steps_of(back)) == set(kept.values())
+    losses.claim_differences(metadata_of(dataset), metadata_of(back), is_metadata=True)
+    ours, theirs = (json.loads(json.dumps(side.manifest)) for side in (dataset, back))
+    assert {name: ours.get(name) for name in FACTS} == {name: theirs.get(name) for name in FACTS}
+    assert_spaces_kept(ours, theirs, kept)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_to_numpy_and_to_torchrl_hide_no_field(tmp_path, seed):
     dataset = varied_dataset(seed, tmp_path / "data")
     steps, usable = steps_of(dataset), dataset[:]["next", "valid"] | dataset[:]["next", "terminated"]

@@ -13,6 +13,7 @@ _PICTURES = {"h264": range(1, 6), "hevc": range(32)}
 _H264_REMARKS, _H264_UNREFERENCED_SLICE = (6, 9), 1
 _AV1_DELIMITER, _AV1_SEQUENCE_HEADER = b"\x12\x00", b"\x0a"
 _FRESH_STARTS = {"h264": (5,), "hevc": range(16, 24)}
+_IDR = {"h264": (5,), "hevc": (19, 20)}
 
 
 def _length_size(codec: Codec) -> int:
@@ -47,6 +48,17 @@ def is_disposable(packet: bytes, codec: Codec) -> bool:
         if kind not in _H264_REMARKS:
             return packet[start + _length_size(codec)] == _H264_UNREFERENCED_SLICE
     return False
+
+
+def has_own_parameters(codec: Codec) -> bool:
+    """Whether the parameter sets that came in a packet are others than those of the extradata."""
+    units = _leading_units(codec.headers, codec)
+    return any(codec.headers[start + _length_size(codec) : end] not in codec.extradata for _, start, end in units)
+
+
+def resets_decoder(key_packet: bytes, codec: Codec) -> bool:
+    """Whether it makes no difference what was decoded before. In H.264 and HEVC that takes an IDR picture."""
+    return codec.name not in _IDR or any(kind in _IDR[codec.name] for kind, _, _ in _leading_units(key_packet, codec))
 
 
 def earlier_start(track: Track, key: int, most_keys: float = math.inf) -> int:
