@@ -26,6 +26,7 @@ from rlhub.training.evaluation.simulators import Simulator, Simulators
 from rlhub.training.evaluation.vector_envs import check_fit, environment_of, splits_of
 from rlhub.training.features import warn_of_left_out
 from rlhub.training.feed import Feed
+from rlhub.training.held_out import split_off
 from rlhub.training.idle_settings import idle_in_config, idle_in_schedule, say_idle, warn_of_idle
 from rlhub.training.info_inputs import with_info_inputs
 from rlhub.training.io_spec import (
@@ -87,14 +88,12 @@ def _given(plan: Plan) -> tuple[list[Dataset], float | Dataset | None]:
 
 def _split(plan: Plan) -> tuple[list[Dataset], Dataset | None]:
     datasets, held_out = _given(plan)
+    if isinstance(held_out, float) and plan.holds_out_first:
+        datasets, held_out = split_off(datasets, held_out)
     parts = [_prepared(plan, dataset) for dataset in datasets]
-    if not isinstance(held_out, float):
-        return parts, None if held_out is None else _prepared(plan, held_out)
-    if min(part.num_episodes for part in parts) < 2:
-        raise UsageError("validation holds out whole episodes, and a dataset has only one. Pass another dataset as it.")
-    # Every seed holds out the same episodes, so that their losses compare.
-    kept, held = zip(*(part.split([1 - held_out, held_out], seed=0) for part in parts), strict=True)
-    return list(kept), concat(held)
+    if isinstance(held_out, float):
+        return split_off(parts, held_out)
+    return parts, None if held_out is None else _prepared(plan, held_out)
 
 
 def _data(plan: Plan, device: torch.device) -> _Data:

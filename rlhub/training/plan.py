@@ -51,6 +51,13 @@ class Plan:
         return self.saved is None or bool(self.saved.get("epochs_are_whole"))
 
     @property
+    def holds_out_first(self) -> bool:
+        """Whether a share is held out before the algorithm chooses its episodes. Earlier releases did so after."""
+        if self.saved is not None:
+            return bool(self.saved.get("held_out"))
+        return isinstance(self.job.held_out, float) and all(own.num_episodes > 1 for own in self.job.datasets)
+
+    @property
     def changed_settings(self) -> dict[str, Any]:
         defaults = {field.name: field.default for field in (*fields(self.config), *fields(self.schedule))}
         return {name: value for name, value in self.settings.items() if value != defaults[name]}

@@ -23,6 +23,7 @@ from rlhub.training.distributed import DistributedContext, distributed_context
 from rlhub.training.evaluation.early_stopping import is_score
 from rlhub.training.evaluation.evaluate import generalisation_gap
 from rlhub.training.evaluation.vector_envs import EnvLike
+from rlhub.training.held_out import held_out_share
 from rlhub.training.job import DatasetLike, Job, RunLike, as_datasets
 from rlhub.training.loop import Loop
 from rlhub.training.memory import explaining_full_memory
@@ -142,7 +143,7 @@ def train_seeds(job: Job, outs: Mapping[Any, Out]) -> dict[Any, Run | RlhubError
 
 def _kind_of(plan: Plan, step: int) -> str:
     """What seeds must share to be trained as one, which then has the first one's plan."""
-    saved = plan.saved and [plan.saved.get(name) for name in ("task", "env", "presets", "epochs_are_whole")]
+    saved = plan.saved and [plan.saved.get(name) for name in ("task", "env", "presets", "epochs_are_whole", "held_out")]
     return repr((step, saved, plan.settings | {"seed": 0}))
 
 
@@ -250,6 +251,7 @@ def _description(plan: Plan, loop: Loop, seed: int) -> dict[str, Any]:
         "resumed": [],
         "settings": replace(plan, schedule=replace(loop.schedule, seed=seed)).settings,
         "inputs": job.inputs,
+        "held_out": held_out_share(job.datasets, job.inputs).digest if plan.holds_out_first else None,
         "init_from": job.start.label if job.start else (plan.saved or {}).get("init_from"),
         "reward_scaling": asdict(loop.scaling),
         "policy": "best" if loop.acts_with_best else "last",
