@@ -59,11 +59,13 @@ class FitConfig(ValueConfig):
     """The average then spans about the last tenth of the updates, however many there are."""
 
 
+SETTINGS = [name for name in names_of(FitConfig) if name not in _FIXED]
+
+
 def fit_config(players: Sequence[Player], given: Mapping[str, Any], **defaults: Any) -> FitConfig:
     """The settings of models that see all that any of the policies sees."""
-    known = [name for name in names_of(FitConfig) if name not in _FIXED]
-    for name in given.keys() - set(known):
-        raise unknown_choice("setting", name, known)
+    for name in given.keys() - set(SETTINGS):
+        raise unknown_choice("setting", name, SETTINGS)
     configs = [agent_of(player.policy).algorithm.config for player in players if player.policy]
     configs.append(build(FitConfig, given))
     seen = {

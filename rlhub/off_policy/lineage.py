@@ -27,7 +27,7 @@ def _stored_rows(view: View) -> list[tuple[str, Array]]:
 
 def was_trained_on(given: Any, player: Player, dataset: Dataset) -> bool:
     """A run in memory knows its episodes. A policy knows only the digests of its datasets, and a function nothing."""
-    if player.policy is None:
+    if player.policy is None or dataset.digest == agent_of(player.policy).held_out_digest:
         return False
     ours = _stored_rows(view_behind(dataset))
     if agent_of(player.policy).data_digests & {dataset.digest, *(digest for digest, _ in ours)}:

@@ -1,5 +1,6 @@
-"""`ope`: its arguments, and the order of a ranking."""
+"""`ope` and its arguments."""
 
+import inspect
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,13 +15,13 @@ from rlhub.dataset.dataset import Dataset, view_of
 from rlhub.dataset.scaling import finite_statistics
 from rlhub.errors import UsageError, check_count, check_flag, unknown_choice, wrong_type
 from rlhub.off_policy import propensities
-from rlhub.off_policy.fitting import Models, fit_config
+from rlhub.off_policy.comparison import ranked
+from rlhub.off_policy.fitting import SETTINGS, Models, fit_config
 from rlhub.off_policy.lineage import was_trained_on
 from rlhub.off_policy.q_fit import Backups
 from rlhub.off_policy.results import OffPolicyResult, Ranking
 from rlhub.off_policy.study import ESTIMATORS, Study
 from rlhub.off_policy.targets import Player, Target
-from rlhub.off_policy.verdict import PREFERRED
 from rlhub.training.distributed import default_device
 from rlhub.training.idle_settings import say_idle
 from rlhub.training.learner import seeded
@@ -42,6 +43,25 @@ def _estimators(given: Any) -> list[str]:
         if name not in ESTIMATORS:
             raise unknown_choice("estimator", name, ESTIMATORS)
     return list(dict.fromkeys(names))
+
+
+def _check_intervals(level: Any, resamples: Any, refits: Any) -> None:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise UsageError(f"level must be a number between 0 and 1, such as 0.95, not {level!r:.60}.")
+    check_count("resamples", resamples, least=2)
+    if check_count("refits", refits, least=2) % 2:
+        raise UsageError(f"refits must be even, since they are fitted to pairs of halves. Pass {refits + 1}.")
+
+
+def check_options(options: Mapping[str, Any]) -> None:
+    """Refuse the keywords of `ope` that are wrong for any policy and any log."""
+    parameters = inspect.signature(ope).parameters.values()
+    own = {one.name: options.get(one.name, one.default) for one in parameters if one.kind is one.KEYWORD_ONLY}
+    for name in options.keys() - {*own, *SETTINGS}:
+        raise unknown_choice("option of ope", name, dict.fromkeys([*own, *SETTINGS]))
+    _estimators(own["estimators"])
+    _check_intervals(own["level"], own["resamples"], own["refits"])
+    fit_config([], {name: value for name, value in options.items() if name in SETTINGS})
 
 
 def _bandwidth(given: Any, target: Target) -> Array | None:
@@ -79,12 +99,6 @@ def _log_propensities(given: Any, models: Models, backups: Backups) -> Array | N
             "Leave out propensity to have it estimated."
         )
     return logs
-
-
-def _rank(result: OffPolicyResult) -> tuple[bool, float]:
-    names = [result.recommended] if result.recommended else [name for name in ("fqe", *PREFERRED) if name in result]
-    value = next((result[name].value for name in names if math.isfinite(result[name].value)), -math.inf)
-    return result.recommended is None, -value
 
 
 @overload
@@ -153,10 +167,7 @@ def ope(
             "with bandit=True."
         )
     check_rewards(dataset, "Off-policy evaluation")
-    if not isinstance(level, Real) or not 0 < float(level) < 1:
-        raise UsageError(f"level must be a number between 0 and 1, such as 0.95, not {level!r:.60}.")
-    if check_count("refits", refits, least=2) % 2:
-        raise UsageError(f"refits must be even, since they are fitted to pairs of halves. Pass {refits + 1}.")
+    _check_intervals(level, resamples, refits)
     settings |= {"gamma": gamma, "seed": seed}
     acting = list(players.values())
     if callable(propensity) or isinstance(propensity, Run | os.PathLike):
@@ -173,7 +184,7 @@ def ope(
             _log_propensities(propensity, models, backups),
             estimators=_estimators(estimators),
             level=float(level),
-            resamples=check_count("resamples", resamples, least=2),
+            resamples=int(resamples),
             refits=int(refits),
         )
     if bandwidth is not None and all(width is None for width in widths.values()):
@@ -185,4 +196,4 @@ def ope(
         is_trained_on = was_trained_on(given[name], players[name], dataset)
         with seeded(config.seed):  # So that a policy's result does not depend on the others.
             results[name] = study.judge(target, widths[name], is_trained_on=is_trained_on)
-    return Ranking(dict(sorted(results.items(), key=lambda item: _rank(item[1])))) if is_ranking else results[0]
+    return ranked(results) if is_ranking else results[0]

@@ -3,10 +3,12 @@
 import math
 import textwrap
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
-from rlhub.core.wording import aligned, counted, one_line
+from rlhub.core.trees import Array
+from rlhub.core.wording import aligned
+from rlhub.off_policy import sentences
 
 _LINE_WIDTH = 100
 
@@ -22,8 +24,8 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _wrapped(sentences: list[str]) -> list[str]:
-    return [textwrap.fill(sentence, _LINE_WIDTH, subsequent_indent="  ") for sentence in sentences]
+def _wrapped(said: list[str]) -> list[str]:
+    return [textwrap.fill(sentence, _LINE_WIDTH, subsequent_indent="  ") for sentence in said]
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,7 @@ class OffPolicyResult(Mapping[str, Estimate]):
     episodes: int
     gamma: float
     level: float
+    _resampled: Array | None = field(compare=False)
 
     def __getitem__(self, estimator: str) -> Estimate:
         if estimator not in self.estimates:
@@ -123,28 +126,18 @@ class OffPolicyResult(Mapping[str, Estimate]):
 
     def as_json(self) -> dict[str, Any]:
         """Give every field as plain JSON, with null for a number that is not finite."""
-        return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
+        return {own.name: _plain(getattr(self, own.name)) for own in fields(self) if own.name != "_resampled"}
 
     def __repr__(self) -> str:
-        if self.recommended is None:
-            verdict = ["The data cannot tell what this policy is worth, so no estimate is recommended.", *self.reasons]
-        else:
-            verdict = [f"The policy's value is {self.estimate}, by {self.recommended}."]
         rows = [(name, estimate, self.gains.get(name)) for name, estimate in self.estimates.items()]
         table = aligned(("estimator", "value", "gain over the log"), [*rows, ("the log", self.logged, None)])
-        diagnostics = (
-            f"The effective sample size is {self.effective_size:,.0f}, the largest weight has "
-            f"{self.largest_weight:.1%} of the total, and {self.unsupported:.1%} of the policy's choices are "
-            "outside the data's support."
-        )
-        return "\n".join([*_wrapped(verdict), "", table, "", *_wrapped([_setting(self), diagnostics, *self.notes])])
+        below = [sentences.setting(self), sentences.diagnostics(self), *self.notes]
+        return "\n".join([*_wrapped(sentences.verdict(self)), "", table, "", *_wrapped(below)])
 
 
-def _setting(result: OffPolicyResult) -> str:
-    return (
-        f"Values are returns at gamma {result.gamma:g}, with {100 * result.level:g}% intervals from "
-        f"{counted(result.episodes, 'episode')} and {result.propensity} propensities."
-    )
+def resampled_gain(result: OffPolicyResult) -> Array | None:
+    """The recommended gain, and then its value in each resample. Those of one log and one seed are paired."""
+    return result._resampled  # noqa: SLF001 - The one way in, which keeps it out of the public surface.
 
 
 @dataclass(frozen=True, repr=False)
@@ -165,6 +158,11 @@ class Ranking(Mapping[Any, OffPolicyResult]):
     """
 
     results: dict[Any, OffPolicyResult]
+    leads: dict[Any, Estimate]
+    """How far the best is ahead of each other policy that has an estimate. The intervals are paired, and hold for all
+    pairs at once, so they allow for the best having been chosen."""
+    lead_over_log: Estimate | None
+    """The same, over the logging policy. Its interval is wider than that of the best one's `gain`."""
 
     def __getitem__(self, name: Any) -> OffPolicyResult:
         return self.results[name]
@@ -180,14 +178,23 @@ class Ranking(Mapping[Any, OffPolicyResult]):
         """The key of the highest recommended estimate, or None if the data cannot tell for any policy."""
         return next((name for name, result in self.results.items() if result.recommended), None)
 
+    @property
+    def tied(self) -> list[Any]:
+        """The keys of the policies that have an estimate, and that the data cannot tell from the best."""
+        return [name for name, lead in self.leads.items() if not lead.low > 0]
+
     def as_json(self) -> dict[str, Any]:
-        """Give `best`, and under `policies` a list of the results in order, each with its `name`."""
+        """Give `best`, `tied`, `lead_over_log`, and as `policies` the results in order, each with `name` and `lead`."""
 
         def named(name: Any) -> Any:
             return name if isinstance(name, str | int | None) else str(name)
 
-        policies = [{"name": named(name), **result.as_json()} for name, result in self.results.items()]
-        return {"best": named(self.best), "policies": policies}
+        policies = [
+            {"name": named(name), "lead": _plain(self.leads.get(name)), **result.as_json()}
+            for name, result in self.results.items()
+        ]
+        choice = {"best": named(self.best), "tied": list(map(named, self.tied))}
+        return choice | {"lead_over_log": _plain(self.lead_over_log), "policies": policies}
 
     def __repr__(self) -> str:
         first = next(iter(self.results.values()))
@@ -197,11 +204,5 @@ class Ranking(Mapping[Any, OffPolicyResult]):
         ]
         header = ("policy", "value", "gain over the log", "by", "effective size")
         table = aligned(header, [*rows, ("the log", first.logged, None, None, None)])
-        shared = [note for note in first.notes if all(note in own.notes for own in self.results.values())]
-        remarks = [
-            f"{one_line(name)}: {' '.join(said)}"
-            for name, own in self.results.items()
-            if (said := [*own.reasons, *(note for note in own.notes if note not in shared)])
-        ]
-        selection = "Each interval holds by itself. The best of many policies tends to look better than it is."
-        return "\n".join([table, "", *_wrapped([_setting(first), *remarks, *shared, selection])])
+        below = [sentences.setting(first), *sentences.remarks(self)]
+        return "\n".join([*_wrapped([" ".join(sentences.choice(self))]), "", table, "", *_wrapped(below)])

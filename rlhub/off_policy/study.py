@@ -145,4 +145,5 @@ class Study:
             episodes=evidence.episodes,
             gamma=self._gamma,
             level=self._level,
+            _resampled=None if recommended is None else (resampled[recommended] - self._logged).numpy(force=True),
         )

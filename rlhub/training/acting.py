@@ -45,6 +45,8 @@ class Agent:
         self.has_goals = isinstance(self.algorithm.sampler(), Goals)
         self.data_digests: frozenset[str] = frozenset()
         """Those of the datasets that its run was given."""
+        self.held_out_digest: str | None = None
+        """That of the share of their episodes which it was not trained on."""
         self._stack, self._torch_random = SeedStack(algorithms), TorchRandom()
         self.reset(seed=0)
 

@@ -12,7 +12,7 @@ def _joined(parts: Sequence[Dataset]) -> Dataset:
 
 
 def split_off(parts: Sequence[Dataset], share: float) -> tuple[list[Dataset], Dataset]:
-    """What is left of each part, and what is held out. That is the same for every run, so that their results compare."""
+    """What is left of each part, and what is held out. That is the same for every run, so that results compare."""
     if min(part.num_episodes for part in parts) < 2:
         raise UsageError("validation holds out whole episodes, and a dataset has only one. Pass another dataset as it.")
     kept, held = zip(*(part.split([1 - share, share], seed=0) for part in parts), strict=True)

@@ -75,6 +75,7 @@ def note_data(policy: Policy, description: Mapping[str, Any]) -> None:
     """Let a policy know what it was trained on, so that an evaluation on the same data can say so."""
     sources = [description["dataset"], *description.get("sources", ())]
     agent_of(policy).data_digests = frozenset(source["digest"] for source in sources)
+    agent_of(policy).held_out_digest = description.get("held_out")
 
 
 def policy_of(run: SavedRun, algo: AlgorithmLike | None, encoder: Any, device: torch.device | None) -> Policy:
