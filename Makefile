@@ -45,13 +45,14 @@ $(VENV)/.test $(VENV)/.lint $(VENV)/.docs: $(VENV)/.%: pyproject.toml constraint
 	touch $@
 
 # D4RL's reader is an oracle for the tests, and needs none of the simulators that the package asks for.
+# SCOPE-RL's estimators are another, and need none of its trainers.
 $(VENV)/.oracles: $(VENV)/.test
-	$(INSTALL) --no-deps d4rl
+	$(INSTALL) --no-deps d4rl scope-rl
 	touch $@
 
 # d3rlpy pins an old Gymnasium, which the parts that are timed do not need.
-$(VENV)/.bench: $(VENV)/.test
-	$(INSTALL) cpprb colorama dataclasses-json gym jax scikit-learn structlog
+$(VENV)/.bench: $(VENV)/.oracles
+	$(INSTALL) cpprb colorama dataclasses-json gym jax structlog
 	$(INSTALL) --no-deps d3rlpy
 	touch $@
 

@@ -15,9 +15,9 @@ from pathlib import Path
 import rlhub
 from benchmarks.harness import WORK, describe
 
-SUITES = ("startup", "conversion", "compression", "sampling", "scaling", "limits", "values", "updates")
+SUITES = ("startup", "conversion", "compression", "sampling", "scaling", "limits", "values", "ope", "updates")
 ON_REQUEST = ("full_size", "gpu", "video", "streaming")
-PACKAGES = ("torch", "triton", "torchrl", "jax", "d3rlpy", "cpprb", "minari")
+PACKAGES = ("torch", "triton", "torchrl", "jax", "d3rlpy", "cpprb", "minari", "scope-rl")
 
 
 def about_machine(*, with_gpu: bool) -> dict[str, object]:
