@@ -12,6 +12,7 @@ import pytest
 import rlhub
 from rlhub.errors import StoreError, UsageError
 
+from support.decisions import QUICK, WEIGHTS_ALONE, contrary, decisions
 from support.episodes import numbered_episodes, rich_episode
 from support.skipping import skip_unless_forbidden
 from support.sweeps import scored, stand_in_trainer, write_run
@@ -166,3 +167,41 @@ def test_a_report_replaces_no_other_file(rlhub_fake, tmp_path):
         rlhub.report(rlhub_fake("hopper-medium-v2"), tmp_path / "data.csv")
     with pytest.raises(UsageError, match="one dataset, or runs"):
         rlhub.report(tmp_path, tmp_path / "page.html")
+
+
+def marks_of(browser, name):
+    """The left and right of a row's interval, its point, and the line of the log, in pixels."""
+    strip = browser.find_element("css selector", f"svg[aria-label='The interval of {name}']")
+    log, *rest = (mark.rect for mark in strip.find_elements("css selector", "path, circle"))
+    middles = [mark["x"] + mark["width"] / 2 for mark in (*rest[1:], log)]
+    return [rest[0]["x"], rest[0]["x"] + rest[0]["width"], *middles] if rest else None
+
+
+def test_a_rankings_intervals_are_drawn_to_scale_and_a_refusal_has_none(browser, tmp_path):
+    def rarely_logged(seen):
+        return 1 - seen.ravel()
+
+    policies = {HOSTILE: lambda seen: np.full((len(seen), 2), 0.5), "right": np.ravel, "wrong": rarely_logged}
+    ranking = rlhub.ope(policies, decisions(tmp_path / "log", 220), **WEIGHTS_ALONE)
+    text = open_page(browser, rlhub.report(ranking, tmp_path / "page.html"))
+    assert all(part in text for part in ("The best is right", "cannot tell", "Log more episodes", "</script>"))
+    assert not browser.find_elements("tag name", "img")
+    assert marks_of(browser, "wrong") is None
+    (low, high, point, line), log = marks_of(browser, "right"), marks_of(browser, "the log")
+    found, logged = ranking["right"].estimate, ranking["right"].logged
+    values = np.array([found.low, found.high, found.value, logged.value, logged.low, logged.high])
+    pixels = line + (values - logged.value) * (point - line) / (found.value - logged.value)
+    assert point > line + 100
+    assert [low, high, point, line, *log[:2]] == pytest.approx(pixels, abs=2)
+    assert "no estimate is recommended" in open_page(browser, rlhub.report(ranking["wrong"], tmp_path / "one.html"))
+
+
+def test_a_sweeps_page_has_its_ranking_and_later_evaluations_apart(cli, tmp_path):
+    grid = {"transform": {"wrong": contrary, "right": None}}
+    result = rlhub.sweep(decisions(tmp_path / "log"), "bc", seeds=[0], grid=grid, out=tmp_path / "s", **QUICK)
+    cli("eval", result.best().path, decisions(tmp_path / "later", 500, seed=1).path, "--ope")
+    cli("report", tmp_path / "s", "--out", tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "2 runs, on 300 episodes of a dataset" in page
+    assert "The best is bc-transform=right/seed-0" in page
+    assert "bc-transform=right/seed-0, on 500 episodes of later" in page

@@ -12,7 +12,7 @@ import click
 from rlhub.loading.load import load_dataset
 
 _OPTIONS = {*inspect.signature(load_dataset).parameters, "overwrite", "resume", "env", "licence", "yes"}
-_OPTIONS |= {"seeds", "jobs", "offline_share"}
+_OPTIONS |= {"seeds", "jobs", "offline_share", "ope"}
 """Any other counts only with quoted text or no value, since `batch_size=64` is also how a sweep names a run."""
 
 _OF_TRAINING = ("init_from", "validation")

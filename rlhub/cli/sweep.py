@@ -11,6 +11,7 @@ import click
 
 from rlhub.cli.config import ListArgument, Structured
 from rlhub.cli.datasets import expanded
+from rlhub.cli.off_policy import ope_options, propensity_option
 from rlhub.cli.options import Resolver, dataset_options, pairs
 from rlhub.cli.output import complain, echo, json_option, print_json
 from rlhub.cli.settings import start_options, training_options
@@ -73,6 +74,13 @@ def _grid(axes: tuple[tuple[str, Any], ...]) -> dict[str, Any]:
 @click.option(
     "--ray", "ray_address", metavar="ADDRESS", help="Use this Ray cluster, whose nodes share the file system."
 )
+@click.option(
+    "--ope/--no-ope",
+    default=None,
+    help="Rank the runs by off-policy evaluation on held-out episodes. By default, for a log with no simulator.",
+)
+@propensity_option
+@click.option("--ope-set", multiple=True, metavar="NAME=VALUE", help="Any other option of that evaluation.")
 @start_options
 @training_options
 @json_option
@@ -87,13 +95,19 @@ def sweep(
     out: Path,
     jobs: int | None,
     ray_address: str | None,
+    ope: bool | None,
+    propensity: str | None,
+    ope_set: tuple[str, ...],
     settings: dict[str, Any],
     as_json: bool,
     **options: Any,
 ) -> None:
     """Train every algorithm on every dataset with every seed. Run it again to go on where it stopped."""
-    from rlhub.sweeps import plan, result, running
+    from rlhub.sweeps import plan, result, running, selection
 
+    if (given := ope_options(pairs(ope_set, "--ope-set"), propensity)) and ope is False:
+        raise UsageError("--propensity and --ope-set belong to --ope. Leave them out, or leave out --no-ope.")
+    off_policy = selection.checked_request(given or ope)
     requests = [request_for(name) for name in expanded(datasets)]
     if len({request.name for request in requests}) < len(requests):
         raise UsageError("Two of the datasets have the same name, so their runs would mix. Rename one.")
@@ -102,6 +116,7 @@ def sweep(
     settings |= {name: value for name, value in options.items() if value is not None}
     path = out.expanduser().absolute()
     groups = plan.plan_groups(loaded, names, seeds=seeds, grid=_grid(grid), out=path, settings=settings)
+    groups = selection.holding_out(groups, off_policy)
     before = signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
         # Even one job at a time gets another process, so that a run that is killed for memory costs no other.
@@ -110,12 +125,13 @@ def sweep(
         signal.signal(signal.SIGTERM, before)
     for run, problem in failures.items():
         complain(f"{run}: {problem}")
-    table = result.sum_up(groups, failures, path).table()
+    ended = result.sum_up(groups, failures, path, off_policy)
     logger.info("%s, %s and %s are in %s.", plan.CSV_FILE, plan.LATEX_FILE, plan.CURVES_FILE, out)
     if as_json:
-        print_json({"path": out, "scores": table, "failures": failures})
+        rankings = {name: ranking.as_json() for name, ranking in ended.rankings.items()}
+        print_json({"path": out, "scores": ended.table(), "rankings": rankings, "failures": failures})
     else:
-        echo(table)
+        echo(ended.table())
     if failures:
         raise SystemExit(1)
 

@@ -144,7 +144,7 @@ def _run_facts(run: Any) -> dict[str, Any]:
         "updates": f"{summary['steps']:,}, at {rate:,.1f} a second" + (", stopped early" * summary["stopped_early"]),
         "time": timers.summary(),
         "dataset": None if data_return is None else f"mean return {data_return:.1f}",
-        **(results or {policy: "not evaluated; `rlhub eval --fqe` needs no simulator"}),
+        **(results or {policy: "not evaluated; `rlhub eval --ope` needs no simulator"}),
         "simulator": f"failed {counted(len(failures), 'time')}. {failures[-1]['error']}" if failures else None,
         "generalisation gap": None if gap is None else f"{gap:.2f}",
         "best evaluation": None if best is None else f"return {best:.1f} at step {summary['best_step']:,}",

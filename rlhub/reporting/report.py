@@ -36,18 +36,32 @@ def _run_folders(given: Any) -> list[Path]:
         path = given if isinstance(given, str | os.PathLike) else getattr(given, "path", None)
         places = [] if path is None else [path]
     if not (folders := [run for place in places for run in runs_in(Path(place).expanduser())]):
-        raise UsageError(f"report takes one dataset, or runs that were written to a folder, not {given!r:.80}.")
+        raise UsageError(
+            f"report takes one dataset, one result of ope, or runs that were written to a folder, not {given!r:.80}."
+        )
     return folders
 
 
+def _page_about_policies(subject: Any) -> str:
+    from rlhub.off_policy.results import OffPolicyResult, Ranking  # These need torch.
+    from rlhub.reporting.estimates_page import estimates_page
+    from rlhub.reporting.run_page import runs_page
+
+    if isinstance(subject, OffPolicyResult | Ranking):
+        return estimates_page(subject)
+    several = list(subject) if isinstance(subject, Iterable) and not isinstance(subject, str) else [subject]
+    return runs_page(list(dict.fromkeys(path for given in several or [subject] for path in _run_folders(given))))
+
+
 def report(subject: Any, out: str | os.PathLike[str]) -> Path:
-    """Write one self-contained HTML page about a dataset, or about training runs.
+    """Write one self-contained HTML page about a dataset, training runs, or off-policy estimates.
 
     A dataset's page has the findings of `check`, returns, sample episodes and distributions. A page about runs has
-    their results, learning curves and settings.
+    their results, learning curves and settings, and the intervals that a sweep or `rlhub eval --ope` left with them.
 
     Args:
-        subject: A dataset; or a run, a sweep's result, a folder with runs at any depth, or a list of those.
+        subject: A dataset; what `ope` returned; or a run, a sweep's result, a folder with runs at any depth, or a list
+            of those.
         out: The file to write. An earlier page there is replaced.
 
     Returns:
@@ -62,13 +76,7 @@ def report(subject: Any, out: str | os.PathLike[str]) -> Path:
     target = check_path("out", out).absolute()
     if target.exists() and target.suffix.lower() not in (".html", ".htm"):
         raise StoreError(f"{target} exists, and is no HTML page. Choose another path.")
-    if isinstance(subject, Dataset):
-        page = dataset_page(subject)
-    else:
-        from rlhub.reporting.run_page import runs_page  # It needs torch.
-
-        several = list(subject) if isinstance(subject, Iterable) and not isinstance(subject, str) else [subject]
-        page = runs_page(list(dict.fromkeys(path for given in several or [subject] for path in _run_folders(given))))
+    page = dataset_page(subject) if isinstance(subject, Dataset) else _page_about_policies(subject)
     with new_file(target, overwrite=True) as staged:
         staged.write_bytes(page.encode())
     return target

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
+from rlhub.reporting.estimates_page import TITLE, saved_estimates
 from rlhub.reporting.groups import SavedRun, SeedGroup, grouped
 from rlhub.reporting.html import bands, markup
 from rlhub.reporting.html.markup import section, tag
@@ -133,10 +134,12 @@ def runs_page(paths: Sequence[Path]) -> str:
     metrics = dict.fromkeys(name for group in groups for run in group.runs for record in run.metrics for name in record)
     scores = [name for name in metrics if name.endswith(_SCORES) or name.startswith("validation/")]
     losses = [name for name in metrics if name not in ("step", _SPEED, *scores) and not name.startswith("seconds/")]
+    estimates = saved_estimates([run for group in groups for run in group.runs])
     return markup.page(
         groups[0].name if len(paths) == 1 else f"{len(paths)} runs",
         _outcomes(groups),
         _each_run(groups) if len(groups) < len(paths) else None,
+        section(TITLE, *estimates) if estimates else None,
         section("Evaluation", _curves(groups, scores)) if scores else None,
         section("Training", _curves(groups, losses)),
         section("Timing", _timing(groups), _curves(groups, [_SPEED])),

@@ -1,18 +1,21 @@
 """What a sweep returns, and the files that it leaves beside its runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from rlhub.core.progress import logger
+from rlhub.errors import UsageError, unknown_choice
+from rlhub.off_policy.results import Ranking
 from rlhub.store.staging import new_file
 from rlhub.sweeps.csv_table import as_csv
 from rlhub.sweeps.curves import as_svg
 from rlhub.sweeps.latex_table import as_latex
 from rlhub.sweeps.outcomes import outcomes_of, unscored_runs
 from rlhub.sweeps.plan import CSV_FILE, CURVES_FILE, LATEX_FILE, Group
+from rlhub.sweeps.selection import Request, Selection, selections_of
 from rlhub.sweeps.table import Row, Table, score_rows
 from rlhub.training.result import Run, load_run
 
@@ -33,6 +36,7 @@ class Sweep:
     """What went wrong, by the name of each run that failed."""
     _groups: Sequence[Group]
     _rows: Sequence[Row]
+    _selections: Mapping[str, Selection]
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -46,7 +50,28 @@ class Sweep:
 
     def table(self) -> Table:
         """A dict for each dataset, algorithm and grid point, in a list that prints as a table."""
-        return Table(deepcopy(self._rows), len(self.failures))
+        return Table(deepcopy(self._rows), len(self.failures), list(self._selections.values()))
+
+    @property
+    def rankings(self) -> dict[str, Ranking]:
+        """By the name of each dataset whose runs were ranked by off-policy evaluation, what it says of them."""
+        return {name: own.ranking for name, own in self._selections.items() if own.ranking is not None}
+
+    def best(self, dataset: str | None = None) -> Run:
+        """The run with the highest off-policy estimate, on the only dataset or on the one that is named.
+
+        Its ranking's `tied` has the runs that the data cannot tell from it. Without any estimate, it is an error.
+        """
+        names = list(dict.fromkeys(group.dataset_name for group in self._groups))
+        if dataset is None and len(names) > 1:
+            raise UsageError(f"The sweep has several datasets. Name one, as in best({names[0]!r}).")
+        if dataset is not None and dataset not in names:
+            raise unknown_choice("dataset", dataset, names)
+        if (selection := self._selections.get(dataset or names[0])) is None:
+            raise UsageError("The runs were not ranked by off-policy evaluation. See table(), or sweep with ope=True.")
+        if selection.ranking is None or selection.ranking.best is None:
+            raise UsageError(f"No run can be called the best. {selection}")
+        return selection.runs[selection.ranking.best]
 
     @property
     def _folders(self) -> list[Path]:
@@ -57,8 +82,8 @@ class Sweep:
         return f"Sweep in {self.path}\n{self.table()}"
 
 
-def sum_up(groups: Sequence[Group], failures: dict[str, str], out: Path) -> Sweep:
-    """Write the tables and the curves, in place of any earlier ones."""
+def sum_up(groups: Sequence[Group], failures: dict[str, str], out: Path, request: Request) -> Sweep:
+    """Write the tables and the curves, in place of any earlier ones, and rank the runs that have no simulator."""
     for name, problem in unscored_runs(groups, failures).items():
         logger.warning("%s has no return, and is in no mean of returns. %s", name, problem)
     outcomes = outcomes_of(groups, failures)
@@ -67,7 +92,8 @@ def sum_up(groups: Sequence[Group], failures: dict[str, str], out: Path) -> Swee
     for name, text in texts.items():
         with new_file(out / name, overwrite=True) as staged:
             staged.write_bytes(text.encode())
-    return Sweep(path=out, failures=failures, _groups=groups, _rows=rows)
+    selections = selections_of(groups, failures, request)
+    return Sweep(path=out, failures=failures, _groups=groups, _rows=rows, _selections=selections)
 
 
 def run_folders_of(sweep: Sweep) -> list[Path]:

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from rlhub.core.wording import aligned, counted
+from rlhub.reporting.estimates_page import drawn
 from rlhub.reporting.html import markup
 from rlhub.sweeps.grid import point_label
 from rlhub.sweeps.outcomes import NORMALISED, RETURN, Outcome
+from rlhub.sweeps.selection import Selection
 from rlhub.training.evaluation.scores import aggregate
 
 Row = dict[str, Any]
@@ -90,11 +92,11 @@ def _updates(steps: Sequence[int]) -> str:
 
 
 class Table(list[Row]):
-    """A list of rows that prints as a table."""
+    """A list of rows that prints as a table, followed by any off-policy rankings."""
 
-    def __init__(self, rows: Iterable[Row], failed: int = 0) -> None:
+    def __init__(self, rows: Iterable[Row], failed: int = 0, selections: Sequence[Selection] = ()) -> None:
         super().__init__(rows)
-        self._failed = failed
+        self._failed, self._selections = failed, selections
 
     def _columns(self) -> dict[str, list[str]]:
         interval = " [95% interval]" * any(row["mean_interval"] for row in self)
@@ -112,7 +114,7 @@ class Table(list[Row]):
 
     def _notes(self) -> list[str]:
         if not self:
-            first = "No run has a score. Without a simulator, give validation data, or use `rlhub eval --fqe`."
+            first = "No run has a score. Without a simulator, give validation data, or use `rlhub eval --ope`."
         elif any(row["mean_interval"] for row in self):
             first = "IQM is the interquartile mean. Brackets hold 95% bootstrap intervals over seeds."
         else:
@@ -122,9 +124,13 @@ class Table(list[Row]):
     def __repr__(self) -> str:
         columns = self._columns()
         lines = [aligned(list(columns), zip(*columns.values(), strict=True))] if self else []
-        return "\n".join([*lines, *self._notes()])
+        return "\n\n".join(["\n".join([*lines, *self._notes()]), *map(str, self._selections)])
 
     def _repr_html_(self) -> str:
         columns = self._columns()
         table = markup.table(list(columns), zip(*columns.values(), strict=True))
-        return str(markup.fragment(table, markup.tag("p", " ".join(self._notes()), class_="note")))
+        parts = [table, markup.tag("p", " ".join(self._notes()), class_="note")]
+        for selection in self._selections:
+            parts.append(markup.tag("p", " ".join(selection.notes)))
+            parts += [] if selection.ranking is None else [drawn(selection.ranking)]
+        return str(markup.fragment(*parts))

@@ -97,10 +97,11 @@ def test_mistakes(tmp_path):
     data = noisy(tmp_path / "a", 0)
     for complaint, options in {
         "between 0 and 1": {"validation": 10},
-        "has only one": {"validation": 0.5, "top_fraction": 0.1},
         r"validation data are float64 \(3,\)": {"validation": noisy(tmp_path / "b", 0, width=3)},
         "Did you mean validation/actor_loss": {"validation": 0.5, "monitor": "validation/actorloss"},
         "monitor needs evaluations": {"monitor": "validation/loss"},
     }.items():
         with pytest.raises(UsageError, match=complaint):
             rlhub.train(data, "bc", **options)
+    with pytest.raises(UsageError, match="has only one"):
+        rlhub.train(data.select([0]), "bc", validation=0.5, steps=1)

@@ -61,11 +61,13 @@ class Axes:
             tag("text", _short(value), x=40, y=f"{self.y(value):.1f}", dy=4, text_anchor="end")
             for value in self._ticks(*self.y_range, self.height // 36)
         ]
-        below = [
+        return left + self.numbers_below()
+
+    def numbers_below(self) -> list[Markup]:
+        return [
             tag("text", _short(value), x=f"{self.x(value):.1f}", y=self.height - 4, text_anchor="middle")
             for value in self._ticks(*self.x_range, self.width // 55)
         ]
-        return left + below
 
     def drawn(self, label: str, *marks: Markup) -> Markup:
         """A chart for a page, whose style sheet colours the rules and the numbers."""
