@@ -81,8 +81,8 @@ def _statistics_for_streams(store: Store) -> dict[Key, Statistics]:
     return {
         key: column_statistics(view, key)
         for key, column in view.columns.items()
-        if column.dtype.kind in "biuf" and not isinstance(column.leaves[0], BlobLeaf)
-        if is_bulky(column.dtype, column.row_shape) and not is_image(column.dtype, column.row_shape)
+        if column.dtype.kind in "biuf" and not is_image(column.dtype, column.row_shape)
+        if isinstance(column.leaves[0], BlobLeaf) or is_bulky(column.dtype, column.row_shape)
     }
 
 

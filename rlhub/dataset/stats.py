@@ -13,6 +13,7 @@ from rlhub.dataset.gather import Steps, scan
 from rlhub.dataset.view import View, match_keys
 from rlhub.errors import UsageError
 from rlhub.store.reader import StoredLeaf
+from rlhub.store.statistics import read_statistics
 
 _VALUES_AT_ONCE = 1 << 20
 _QUANTILE_VALUES = 1 << 23
@@ -54,12 +55,15 @@ def _published(view: View, key: Key) -> dict[str, Array] | None:
     if not column.is_remote:
         return None
     leaf, rows = column.leaves[0], view.starts + np.arange(len(view.starts)) * (key[:1] in SEEN)
-    is_whole = isinstance(leaf, StoredLeaf) and len(column.leaves) == 1 and leaf.store.manifest["steps"] == view.size
-    if is_whole and np.array_equal(column.layout.first_rows, rows) and (found := leaf.known_statistics()):
-        return found
+    if isinstance(leaf, StoredLeaf) and len(column.leaves) == 1 and np.array_equal(column.layout.first_rows, rows):
+        store = leaf.store
+        if store.manifest["steps"] == view.size and (
+            found := read_statistics(store.path, store.manifest, leaf.key[1:])
+        ):
+            return found
     logger.warning(
-        "The statistics of %s take all of its rows, which are streamed and so are fetched now. A store that save() or "
-        "push() wrote has those of its whole fields, but for frames.",
+        "The statistics of %s take all of its rows, which are streamed and so are fetched now. Leave it out with "
+        "keys=, or stream the whole of a store that save() or push() wrote, which has those of all but uint8 frames.",
         dotted(key),
     )
     return None

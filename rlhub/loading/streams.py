@@ -1,5 +1,6 @@
 """`stream=True`: a request's tables in the cache, opened with the frames on their host."""
 
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -47,6 +48,8 @@ def _opened(path: Path, url: str) -> Dataset:
 
 
 def _checked(request: Request) -> Request:
+    if not hasattr(os, "pread"):
+        raise UsageError("stream=True needs Linux or macOS. On Windows, use WSL, or leave it out to download the data.")
     cache_limit(), outage_seconds()  # A bad setting is refused now, and not in the middle of a run.
     if (named := request.spec.format if request.spec else request.options.get("format")) not in (None, *STREAMABLE):
         raise refusal(request, f"is in the format {named}")

@@ -60,10 +60,6 @@ class Leaf:
         out = aligned_bytes(rows.size * row_bytes).view(self.array.dtype).reshape(rows.shape + self.array.shape[1:])
         return self.array.take(rows, axis=0, out=out, mode="wrap")  # The default mode would copy twice.
 
-    def known_statistics(self) -> dict[str, Array] | None:
-        """Those of its store's steps, where the store has them and reading the rows is dear."""
-        return None
-
 
 class StoredLeaf(Leaf):
     """A leaf that is mapped from a store, and so pickles as a path."""

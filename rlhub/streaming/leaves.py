@@ -16,7 +16,6 @@ from rlhub.errors import FormatError
 from rlhub.store.manifest import LeafEntry
 from rlhub.store.packing import Entries
 from rlhub.store.reader import BlobLeaf, PackedLeaf, StoredLeaf, VideoLeaf
-from rlhub.store.statistics import Statistics, read_statistics
 from rlhub.streaming.transfers import NOW
 
 if TYPE_CHECKING:
@@ -33,9 +32,6 @@ class RemoteRows(StoredLeaf):
         super().__init__(store, key, np.empty((0, *entry["shape"][1:]), np.dtype(entry["dtype"]).newbyteorder("<")))
         self._bytes, self._row_bytes = store.joined([entry["file"]]), math.prod(self.row_shape) * self.dtype.itemsize
         self.remote = self
-
-    def known_statistics(self) -> Statistics | None:
-        return read_statistics(self.store.path, self.store.manifest, self.key[1:])
 
     def _spans(self, rows: Array) -> tuple[Array, Array]:
         starts = rows.reshape(-1).astype(np.int64) * self._row_bytes

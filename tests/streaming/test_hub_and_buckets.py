@@ -6,6 +6,7 @@ import rlhub
 from rlhub.errors import DownloadError, FormatError, UsageError
 
 from support.files import files_in
+from support.lerobot import make_lerobot
 from support.server import Fault
 from support.streams import assert_same_batch, assert_same_batches
 
@@ -80,6 +81,17 @@ def test_s3(s3, local):
     check_bucket(
         "s3://lab/cubes", local, lambda name, data: s3.put_object(Bucket="lab", Key=f"cubes/{name}", Body=data)
     )
+
+
+@pytest.mark.slow
+def test_a_lerobot_repository_in_s3_with_forked_workers(s3, tmp_path):
+    root = make_lerobot(tmp_path / "robot", cameras={"top": 2})
+    for name, data in files_in(root).items():
+        s3.put_object(Bucket="lab", Key=f"robot/{name}", Body=data)
+    buffer = rlhub.ReplayBuffer(rlhub.load_dataset("s3://lab/robot", stream=True), 4)
+    expected = rlhub.ReplayBuffer(rlhub.load_dataset(root), 4)
+    for batch in buffer.dataloader(num_workers=2, batches_per_epoch=4, multiprocessing_context="fork", timeout=120):
+        assert_same_batch(batch, expected.sample())
 
 
 def test_gs(gs, local):

@@ -8,13 +8,13 @@ import pytest
 
 import rlhub
 from benchmarks.writers.images import image_files
-from rlhub.errors import DamagedFileError, DownloadError, FormatError
+from rlhub.errors import DamagedFileError, DownloadError, FormatError, UsageError
 
 from support.files import files_in
 from support.lerobot import edit_info, footage, make_lerobot
 from support.stored import assert_same_data
-from support.streams import asked, assert_same_batches, served
-from support.video import FPS, frame_numbers, numbered_frames, write_video
+from support.streams import asked, assert_same_batch, assert_same_batches, served
+from support.video import AV1, HEVC, frame_numbers, h264, joined, numbered_frames, write_video
 
 TOP = "videos/observation.images.top/chunk-000/file-000.mp4"
 
@@ -45,21 +45,22 @@ def test_it_equals_the_local_copy(server, root, version, options, tmp_path):
     assert_same_data(streamed.save(tmp_path / "saved"), local)
 
 
-@pytest.mark.parametrize(
-    "encoding",
-    [
-        {"codec": "libsvtav1", "options": {"g": "2", "preset": "12"}},
-        {"codec": "libx264", "options": {"g": "12", "bf": "3", "x264-params": "open-gop=1:scenecut=0"}},
-        {"codec": "libx264", "container_options": {"movflags": "faststart"}},
-        {"codec": "libx265", "options": {"g": "8", "preset": "ultrafast", "x265-params": "log-level=none"}},
-    ],
-    ids=["av1", "open groups", "index first", "hevc"],
-)
+ENCODINGS = {
+    "av1": AV1,
+    "av1 in full range": AV1 | {"colours": {"colorspace": 1, "color_range": 2}},
+    "open groups": h264("open-gop=1"),
+    "bt709 with the index first": h264()
+    | {"colours": {"colorspace": 1}, "container_options": {"movflags": "faststart"}},
+    "hevc in full range": HEVC | {"colours": {"colorspace": 1, "color_range": 2}},
+}
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
 def test_the_index_comes_from_the_header(server, root, encoding):
-    make_lerobot(root, (99, 99), cameras={"top": 2})
-    size = write_video(root / TOP, noise(198), **encoding).stat().st_size
+    make_lerobot(root, (40, 40), cameras={"top": 2})
+    size = write_video(root / TOP, noise(80), **ENCODINGS[encoding]).stat().st_size
     streamed = rlhub.load_dataset(served(server, root), stream=True)
-    assert sum(stop - start for start, stop in asked(server, TOP)) < size / 3
+    assert sum(stop - start for start, stop in asked(server, TOP)) < min(size / 2, 45_000)
     assert_same_data(streamed, rlhub.load_dataset(root))
 
 
@@ -70,22 +71,13 @@ def test_an_edit_list_that_hides_frames(server, root):
     assert frame_numbers(streamed[:]["observation", "images", "top"]) == footage((5, 4))
 
 
-def test_joined_recordings_with_parameters_of_their_own(server, root, tmp_path):
-    """Only the second recording's first packet has its parameters, far from the header."""
+@pytest.mark.parametrize("carried_in", ["first packet", "sample entry"])
+def test_joined_recordings_with_parameters_of_their_own(server, root, tmp_path, carried_in):
+    """Only one packet, far from the header, may have the second recording's parameters."""
     make_lerobot(root, (60, 12), cameras={"top": 2})
     first = write_video(tmp_path / "a.mp4", noise(60), options={"g": "4", "bf": "0", "crf": "10"})
     second = write_video(tmp_path / "b.mp4", noise(12), options={"g": "4", "bf": "0", "crf": "40", "coder": "cavlc"})
-    with av.open(str(root / TOP), "w") as joined, av.open(str(first)) as one, av.open(str(second)) as other:
-        stream, extra = joined.add_stream_from_template(one.streams[0]), other.streams[0].codec_context.extradata
-        end = 8 + int.from_bytes(extra[6:8])
-        sets = b"\0\0" + extra[6:end] + b"\0\0" + extra[end + 1 : end + 3 + int.from_bytes(extra[end + 1 : end + 3])]
-        packets = [packet for file in (one, other) for packet in file.demux() if packet.size]
-        for number, packet in enumerate(packets):
-            copy = av.Packet(sets * (number == 60) + bytes(packet))
-            copy.stream, copy.is_keyframe, copy.time_base = stream, packet.is_keyframe, packet.time_base
-            copy.pts = copy.dts = number * (step := packet.time_base.denominator // FPS)
-            copy.duration = step
-            joined.mux(copy)
+    joined(root / TOP, [first, second], carried_in=carried_in)
     with av.open(str(second)) as file:
         expected = [frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)]
     streamed = rlhub.load_dataset(served(server, root), stream=True)
@@ -138,6 +130,26 @@ def test_images_in_parquet(server, root, version, options, limit, monkeypatch):
     assert sum(seen.sent for seen in server.seen) < sum(map(len, files_in(root).values())) / 2
     assert_same_batches(streamed, local, frame_stack=2)
     assert_same_data(streamed, local)
+
+
+def test_other_pictures_of_the_same_sizes_give_another_digest(server, root):
+    make_lerobot(root, (5, 4), cameras={"top": 2})
+    address = served(server, root)
+    state = rlhub.ReplayBuffer(rlhub.load_dataset(address, stream=True), 2).state_dict()
+    server.files[f"/data/{TOP}"] = server.files[f"/data/{TOP}"].replace(b"x264", b"y264")
+    with pytest.raises(UsageError, match="saved with dataset"):
+        rlhub.ReplayBuffer(rlhub.load_dataset(address, stream=True, refresh=True), 2).load_state_dict(state)
+
+
+def test_a_saved_store_has_the_statistics_of_depth_video(server, root, tmp_path):
+    make_lerobot(root, (5, 4), cameras={"top": 2})
+    codes = np.random.default_rng(0).integers(0, 4096, (9, 64, 64), np.uint16)
+    write_video(root / TOP, codes, pixels=("gray12le", "gray12le"), **HEVC)
+    local = rlhub.load_dataset(served(server, root), stream=True).save(tmp_path / "saved")
+    streamed = rlhub.load_dataset(served(server, local.path, "saved"), stream=True)
+    server.seen.clear()
+    assert_same_batch(streamed.stats(), rlhub.load_dataset(root).stats())
+    assert not server.seen
 
 
 def test_images_in_files_of_their_own_are_refused(server, root):

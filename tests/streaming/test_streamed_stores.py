@@ -76,6 +76,18 @@ def test_later_batches_are_fetched_ahead_in_merged_requests(server, streamed, lo
         assert_same_batch(buffer.sample(), expected.sample())
 
 
+def test_rows_that_the_cache_lost_are_fetched_ahead_again(streamed, local, cli, monkeypatch):
+    buffer, expected = (rlhub.ReplayBuffer(dataset, 2, keys=CAMERA, sampler=Epochs()) for dataset in (streamed, local))
+    for turn in range(6 + 2):
+        if turn == 6:
+            cli("cache", "prune")
+        assert_same_batch(buffer.sample(), expected.sample())
+        settle()
+    monkeypatch.setenv("RLHUB_OFFLINE", "1")
+    for _ in range(4):
+        assert_same_batch(buffer.sample(), expected.sample())
+
+
 def test_a_state_resumes_in_an_empty_cache_and_on_the_local_copy(address, streamed, local, monkeypatch, tmp_path):
     buffer = rlhub.ReplayBuffer(streamed, 32, sampler=Epochs())
     for _ in range(9):
