@@ -6,6 +6,7 @@ from pathlib import Path
 from rlhub.core.source import Source
 from rlhub.core.spec import Origin
 from rlhub.errors import CannotListError, FormatError, UsageError
+from rlhub.fetch.addresses import shown
 from rlhub.fetch.files import NotFoundError
 from rlhub.fetch.remote import RemoteSource
 from rlhub.loading import registry
@@ -20,8 +21,8 @@ _MOST_BYTES_TO_TELL = 4 << 20
 def refusal(request: Request, what: str) -> UsageError:
     return UsageError(
         f"{request.name} {what}, and only a LeRobot repository or a store's folder can be streamed. Leave stream=True "
-        'out to download it, or a part with max_steps=. Once loaded, rlhub.push(ds, repo, format="store") publishes it '
-        "in a form that streams."
+        "out to download it, or a part with max_steps=. `rlhub push DATASET OWNER/NAME --as store` publishes any "
+        "dataset in a form that streams."
     )
 
 
@@ -49,4 +50,7 @@ def streamed_format(request: Request, origin: Origin, folder: Source) -> str:
     with suppress(FormatError, CannotListError, NotFoundError):
         found, _ = format_of(_Glance(origin, request.downloads, is_sample=True), None, has_map=False)
         raise refusal(request, f"is in the format {found.name}")
-    raise refusal(request, f"has no {MANIFEST} and no meta/info.json")
+    raise UsageError(
+        f"{shown(origin.url)} has no {MANIFEST} and no meta/info.json, so it is no store's folder and no LeRobot "
+        "repository. Check the address. Leave stream=True out to download data in any other format."
+    )

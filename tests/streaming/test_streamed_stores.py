@@ -170,7 +170,7 @@ def test_other_formats_are_refused_by_name(server, tmp_path):
         ("hopper-medium-v2", "is in the format d4rl"),
         (served(server, tmp_path / "zarr") + "/", "is in the format zarr"),
         (large, "large.hdf5 has no rlhub.json"),
-        (f"{server.url}/nothing/", "nothing has no rlhub.json"),
+        (f"{server.url}/nothing/", "nothing/ has no rlhub.json"),
     ]:
         with pytest.raises(UsageError, match=f"{said}.*Leave stream=True out"):
             rlhub.load_dataset(source, stream=True)
