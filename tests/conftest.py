@@ -130,6 +130,7 @@ def s3(monkeypatch, tmp_path):
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     monkeypatch.delenv("RLHUB_MIRROR")
+    monkeypatch.setattr("rlhub.fetch.ranges._buckets", {})  # Their clients keep an earlier server's address.
     settings = {
         "ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()),
         "ACCESS_KEY_ID": "test",

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import threading
 import uuid
 from collections.abc import Callable, Generator
 from contextlib import suppress
@@ -30,6 +31,7 @@ class Bucket:
         check_online(url)
         self._scheme = url.partition(":")[0]
         self._files = self._open()
+        self._connecting, self._was_asked = threading.Lock(), False
 
     def _open(self, **options: Any) -> Any:
         import fsspec
@@ -42,8 +44,15 @@ class Bucket:
         return fsspec.filesystem(self._scheme, skip_instance_cache=True, use_listings_cache=False, **options)
 
     def ask(self, url: str, question: Callable[[Any], T]) -> T:
-        """Call the bucket's library, which retries. Of errors other than the host's, the text may quote a key."""
         check_online(url)
+        with self._connecting:  # The first question makes a client and looks for credentials. Both are slow.
+            if not self._was_asked:
+                self._was_asked = True
+                return self._answer(url, question)
+        return self._answer(url, question)
+
+    def _answer(self, url: str, question: Callable[[Any], T]) -> T:
+        """Call the bucket's library, which retries. Of errors other than the host's, the text may quote a key."""
         try:
             try:
                 return question(self._files)

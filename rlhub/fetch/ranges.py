@@ -4,10 +4,11 @@ import os
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import requests
 
@@ -19,8 +20,12 @@ from rlhub.fetch.files import NotFoundError, NotMirroredError
 from rlhub.fetch.http import Repeater, TransientError, network_errors, request, retrying, status_error
 from rlhub.fetch.replies import stated_extent, stated_version
 
+T = TypeVar("T")
+
 _DOWNLOAD = "Leave stream=True out to download the dataset"
 _MOST_REDIRECTS = 5
+
+_buckets: dict[tuple[str, int], Bucket] = {}
 
 
 class Version(NamedTuple):
@@ -161,6 +166,26 @@ class _HttpRanges(RangeFile):
         return offset, size
 
 
+class _Question(Generic[T]):
+    """One thread at a time asks. The answer, or the failure, serves all that were waiting when it was asked."""
+
+    def __init__(self) -> None:
+        self._lock, self._asked_at = threading.Lock(), 0
+        self._outcome: Future[T] = Future()
+
+    def answer(self, ask: Callable[[], T]) -> T:
+        arrived = time.monotonic_ns()
+        with self._lock:
+            if self._asked_at <= arrived:
+                asked, outcome = time.monotonic_ns(), Future[T]()
+                try:
+                    outcome.set_result(ask())
+                except Exception as error:
+                    outcome.set_exception(error)
+                self._asked_at, self._outcome = asked, outcome
+            return self._outcome.result()
+
+
 class _HubRanges(_HttpRanges):
     """A file of one commit, which never changes."""
 
@@ -169,26 +194,25 @@ class _HubRanges(_HttpRanges):
 
         super().__init__(hub.HubRepository(address, commit).url(""), version)
         self._hub, self._repo, self._commit = hub, address.repo, commit
-        self._resolving = threading.Lock()
+        self._whereabouts = _Question[Repeater | None]()
 
     def _shortcut(self) -> Repeater | None:
-        """The Hub limits how often it is asked where a file is, so one thread asks for all.
+        return self._whereabouts.answer(lambda: self._repeater or self._resolved())  # The rate limit counts this.
 
-        It asks as the Hub's client does: for no range, which the answer might be signed for, and only on the Hub.
-        """
-        with self._resolving:
-            url, repeater = self._url, self._repeater
-            for _ in range(0 if repeater else _MOST_REDIRECTS):
-                with self._hub.hub_request(url, {}, "HEAD", follows=False) as response:
-                    if not response.ok:
-                        raise self._error(response)
-                    _ = response.content  # Frees the connection.
-                following = response.next or response.request
-                if not response.headers.get("Location", "").startswith("/"):
-                    repeater = self._repeater = Repeater(following)
-                    break
-                url = str(following.url)
-            return repeater
+    def _resolved(self) -> Repeater | None:
+        """Ask where the file is as the Hub's client does: for no range, which the answer might be signed for."""
+        url = self._url
+        for _ in range(_MOST_REDIRECTS):
+            with self._hub.hub_request(url, {}, "HEAD", follows=False) as response:
+                if not response.ok:
+                    raise self._error(response)
+                response.content  # noqa: B018 - frees the connection
+            following = response.next or response.request
+            if not response.headers.get("Location", "").startswith("/"):
+                self._repeater = repeater = Repeater(following)
+                return repeater
+            url = str(following.url)
+        return None
 
     def _request(self, headers: dict[str, str]) -> requests.Response:
         return self._hub.hub_request(self._url, headers)
@@ -200,42 +224,33 @@ class _HubRanges(_HttpRanges):
         return self._commit
 
 
-@cache
-def _bucket(root: str, _process: int) -> Bucket:
-    """The libraries' clients are slow to make, and do not survive a fork."""
-    return Bucket(root)
+def _bucket_of(url: str) -> Bucket:
+    """One for each process, since the libraries' clients are slow to make, and do not survive a fork."""
+    key = "/".join(url.split("/")[:3]), os.getpid()
+    return _buckets.get(key) or _buckets.setdefault(key, Bucket(key[0]))
 
 
 class _BucketRanges(RangeFile):
     def __init__(self, url: str, version: Version | None) -> None:
         super().__init__(shown(url), version)
         self._url = url
-        self._checking, self._checked_at = threading.Lock(), 0
+        self._version_now = _Question[Version]()
 
     def _read(self, start: int, stop: int) -> bytes:
-        bucket = _bucket("/".join(self._url.split("/")[:3]), os.getpid())
+        bucket = _bucket_of(self._url)
         if self._version is None:
-            self._check_now(bucket)
+            self._check(self._state(bucket))
         stop = min(stop, self.version.size)
         try:
             data = bucket.range(self._url, start, stop)
         except DownloadError:
             self._check(self._state(bucket))  # A file that is shorter now refuses the range.
             raise
-        self._check_now(bucket)  # fsspec tells no version with the bytes.
+        # fsspec tells no version with the bytes. One request vouches for all ranges that arrived before it.
+        self._check(self._version_now.answer(lambda: self._state(bucket)))
         if len(data) != stop - start:
             raise DownloadError(f"{self.label}: the bucket sent {len(data):,} of {stop - start:,} bytes")
         return data
-
-    def _check_now(self, bucket: Bucket) -> None:
-        """One request vouches for all ranges that arrived before it was sent."""
-        arrived = time.monotonic_ns()
-        with self._checking:
-            if self._checked_at > arrived:
-                return
-            asked = time.monotonic_ns()
-            self._check(self._state(bucket))
-            self._checked_at = asked
 
     def _state(self, bucket: Bucket) -> Version:
         size, tag = bucket.state(self._url)

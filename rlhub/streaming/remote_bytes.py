@@ -22,7 +22,7 @@ _SMALL_RANGE_BYTES = 16 << 10
 _GAP_PAGES_NOW = 1
 """While a reader waits, requests run side by side, and bytes count for more."""
 _MOST_PAGES_A_REQUEST = 256
-_OUTAGE_PAUSE = 5.0
+_OUTAGE_PAUSE = 15.0
 
 
 def outage_seconds() -> float:

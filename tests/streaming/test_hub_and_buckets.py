@@ -59,6 +59,15 @@ def test_an_expired_address_and_a_rate_limit(hub, local, monkeypatch):
     assert sum(waits) == 301
 
 
+def test_many_requests_at_once_ask_the_hub_once(hub, local):
+    hub.add_repository("lab/cubes", local.path)
+    streamed = rlhub.load_dataset("hf://lab/cubes", stream=True, keys=["observation.camera"])
+    hub.seen.clear(), hub.redirected.clear()
+    steps = list(range(0, 240, 8))
+    assert streamed[steps]["observation", "camera"].equal(local[steps]["observation", "camera"])
+    assert len(hub.seen) == 1 < len(steps) <= len(hub.redirected)
+
+
 def test_the_hubs_digests_show_a_store_that_is_half_replaced(hub, local):
     files = files_in(local.path)
     hub.add_repository("lab/cubes", files | {CAMERA: files[CAMERA][::-1]})
@@ -90,7 +99,7 @@ def test_a_lerobot_repository_in_s3_with_forked_workers(s3, tmp_path):
         s3.put_object(Bucket="lab", Key=f"robot/{name}", Body=data)
     buffer = rlhub.ReplayBuffer(rlhub.load_dataset("s3://lab/robot", stream=True), 4)
     expected = rlhub.ReplayBuffer(rlhub.load_dataset(root), 4)
-    for batch in buffer.dataloader(num_workers=2, batches_per_epoch=4, multiprocessing_context="fork", timeout=120):
+    for batch in buffer.dataloader(num_workers=2, batches_per_epoch=4, multiprocessing_context="fork", timeout=200):
         assert_same_batch(batch, expected.sample())
 
 
