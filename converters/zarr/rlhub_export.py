@@ -69,7 +69,9 @@ def read_exchange(source: Source, attributes: dict[str, Any], conversion: Conver
     conversion.inherit(attributes)
     steps, episodes = attributes["steps"], attributes["episodes"]
     counts, conversion.expected_steps = row_counts(steps, episodes), steps
-    files = Files(_Expected(), lambda name: source.path(name).read_bytes(), source.label)
+    files = Files(
+        _Expected(), lambda name: source.path(name).read_bytes(), source.label, lambda name, _: source.path(name)
+    )
     conversion.check_keys([tuple(leaf["key"][1:]) for leaf in attributes["leaves"] if leaf["key"][0] != "episodes"])
     tables: dict[str, dict[Key, _Field]] = {table: {} for table in counts}
     for leaf in attributes["leaves"]:
