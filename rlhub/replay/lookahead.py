@@ -58,13 +58,12 @@ class Lookahead:
         """`stride` is how far apart this consumer's positions are."""
         position, announced = chunk.position, self._announced
         is_in_turn = bool(announced) and announced.start <= position <= announced.stop and announced.step == stride
-        if position not in announced:
+        if not is_in_turn or self._source.priorities:  # With priorities, a batch is not known before its turn.
             # All fields at once, or each would wait for its own requests in turn.
             self._announce(range(position, position + stride, stride), is_now=True)
-        # A batch that depends on priorities is not known before its turn.
-        if is_in_turn and not self._source.priorities and position + self._window * stride >= self._announced.stop:
-            window = self._next_window(chunk.batch_size)
-            self._announce(range(self._announced.stop, self._announced.stop + window * stride, stride), is_now=False)
+        elif position + self._window * stride >= announced.stop:
+            end = max(announced.stop, position + stride) + self._next_window(chunk.batch_size) * stride
+            self._announce(range(announced.stop, end, stride), is_now=False)
         misses = (transfers := transfers_of(os.getpid())).misses
         gathered = self._source.gather(self._indices, chunk)
         if transfers.misses > misses:  # An outage or the cache's limit has cost rows, and probably later batches' too.
