@@ -1,11 +1,13 @@
-"""Which columns are categories although they look like numbers."""
+"""Which columns are categories, even where they look like numbers, and doubts about their labels."""
 
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from rlhub.core.format import Conversion
 from rlhub.core.guesses import with_option
+from rlhub.core.trees import Array
 from rlhub.core.wording import listed
 from rlhub.errors import FormatError, UsageError, unknown_choice
 
@@ -13,24 +15,32 @@ from .._common.field_names import Fields, find_fields
 from .cells import Cells, words
 from .columns import Table
 
+_WITH_UNIT = re.compile(r"[-+]?[$\u20ac\xa3]?\s*-?\d[\d.,]*\s*\D*")
 
-def stated_categories(conversion: Conversion) -> list[str]:
-    """The names in the option `categories`: a list, or text with commas between them."""
+
+def stated_categories(columns: Collection[str], conversion: Conversion) -> list[str]:
+    """The names in the option `categories`, a list or text with commas, in the letter case of these columns."""
     stated = conversion.options.get("categories", [])
     names = stated.split(",") if isinstance(stated, str) else stated if isinstance(stated, list) else [stated]
-    return [text for name in names if (text := str(name).strip())]
+    spelt = {column.lower(): column for column in columns}
+    return [text if text in columns else spelt.get(text.lower(), text) for name in names if (text := str(name).strip())]
 
 
-def declared_categories(table: Table, conversion: Conversion) -> set[str]:
-    """The columns that the user or the file calls categorical. An empty option overrules the file."""
-    stated = stated_categories(conversion)
-    return {*stated, *table.categories} if stated or "categories" not in conversion.options else set()
+def is_declared(table: Table, name: str, conversion: Conversion) -> bool:
+    """Whether the user or the table calls a column categorical. An empty option overrules the table.
+
+    A file's numbers stay numbers until the user names them, since programs and digests of release 0.1 rely on that.
+    """
+    stated = stated_categories(table.names, conversion)
+    if name in stated or name not in table.categories:
+        return name in stated
+    is_overruled = "categories" in conversion.options and not stated
+    return (table.is_frame and not is_overruled) or not table.has_only_numbers(name)
 
 
 def kept_as_written(names: Sequence[str], conversion: Conversion) -> set[str]:
     """Among a text file's columns, the stated categories and their counterparts in the next observation."""
-    stated = {name.lower() for name in stated_categories(conversion)}
-    kept = {name for name in names if name.lower() in stated}
+    kept = set(stated_categories(names, conversion))
     if kept:
         with suppress(FormatError):  # That is reported once all files are read.
             fields = find_fields(names, conversion.options.get("map"))
@@ -55,20 +65,19 @@ def categorical_columns(table: Table, fields: Fields, conversion: Conversion) ->
     """The observation's columns that hold words, or that the file or the user declares to be categories."""
     observed, actions = fields["observation"], fields.get("action", [])
     possible = [*observed, *(actions if len(actions) == 1 else ())]
-    for name in stated_categories(conversion):
+    for name in stated_categories(table.names, conversion):
         if name not in possible:
             raise unknown_choice("column for categories", name, possible)
         if name in table.labels:
             raise UsageError(f"The file declares the categories of {name!r} itself. Leave it out of categories.")
-    declared = declared_categories(table, conversion)
-    found = {name for name in observed if name in declared or table.has_words(name)}
+    found = {name for name in observed if table.has_words(name) or is_declared(table, name, conversion)}
     _check_numbers(table, [name for name in observed if name not in found], conversion)
     return found
 
 
 def _check_numbers(table: Table, names: Sequence[str], conversion: Conversion) -> None:
     """Each message has one option that settles all such columns, since a second would replace the first."""
-    texts, errors = [name for name in names if table.is_typed_text(name)], {}
+    doubtful, errors = [name for name in names if name in table.categories or table.is_typed_text(name)], {}
     for name in names:
         try:
             table.shape(name)
@@ -76,13 +85,44 @@ def _check_numbers(table: Table, names: Sequence[str], conversion: Conversion) -
             errors[name] = error
 
     def option(more: Iterable[str]) -> str:
-        return with_option("categories", [*stated_categories(conversion), *more])
+        return with_option("categories", [*stated_categories(table.names, conversion), *more])
 
     if errors:
         first = next(iter(errors.values()))
         raise FormatError(f"{first} If each value names a category, pass {option(errors)}.") from first
-    if "categories" not in conversion.options and (digits := [name for name in texts if not table.shape(name)]):
+    if "categories" not in conversion.options and (digits := [name for name in doubtful if not table.shape(name)]):
         conversion.warn(
-            f"The text in {listed(map(repr, digits))} was read as numbers. {with_option('categories', '')} confirms "
-            f"that. If each value names a category, as a postcode does, pass {option(digits)}."
+            f"The text or categories in {listed(map(repr, digits))} were read as numbers. "
+            f"{with_option('categories', '')} confirms that. If each value names a category, as a postcode does, pass "
+            f"{option(digits)}."
         )
+
+
+def check_units(table: Table, name: str, texts: Array, conversion: Conversion) -> None:
+    row = int(table.gaps(name).argmin())
+    text = texts[row]
+    has_unit = isinstance(text, str) and _WITH_UNIT.fullmatch(text)
+    if has_unit and not (conversion.options.get("discrete") or is_declared(table, name, conversion)):
+        conversion.warn(
+            f"{table.place(row, name)}: {text!r} was read as a word, like the rest of its column. "
+            "If these are numbers, take the unit out of the cells."
+        )
+
+
+def look_alikes(labels: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Pairs of labels that may be one. They are never merged: in chess, Bxc4 and bxc4 are two moves."""
+    first: dict[str, str] = {}
+    for label in labels:
+        other = first.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip(".") or label, label)
+        if other != label:
+            yield other, label
+
+
+def warn_of_spellings(
+    table: Table, name: str, texts: list[str], pair: tuple[str, str], kind: str, conversion: Conversion
+) -> None:
+    rarer = min((one for one in pair if one in texts), key=texts.count, default=texts[0])
+    conversion.warn(
+        f"{table.place(texts.index(rarer), name)}: {pair[0]!r} and {pair[1]!r} were kept as two {kind}. "
+        "If they are one, spell them alike."
+    )

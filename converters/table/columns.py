@@ -31,6 +31,8 @@ class Batch:
     """Each row's number in its file, from 1."""
     is_typed: bool = False
     """Whether the file states its dtypes. In text, 1 and 1.0 are one value."""
+    is_frame: bool = False
+    """Whether the rows are those of a DataFrame, and not of a file."""
     notation: Notation = field(default_factory=Notation)
     labels: Mapping[str, list[str]] = field(default_factory=dict)
     """For each column of declared classes, what its numbers stand for."""
@@ -135,6 +137,10 @@ class Table:
         return all(batch.is_typed for batch in self._batches)
 
     @property
+    def is_frame(self) -> bool:
+        return all(batch.is_frame for batch in self._batches)
+
+    @property
     def is_sharded(self) -> bool:
         """Whether the layout says which files continue each other."""
         return all(batch.shard_of is not None for batch in self._batches)
@@ -177,6 +183,10 @@ class Table:
             if _as_numbers(filled(np.array(list(distinct), object)), batch.notation) is None:
                 found |= distinct
         return bool(found)
+
+    def has_only_numbers(self, name: str) -> bool:
+        """Unlike `numbers`, it leaves text as it is written."""
+        return all(not c.is_text or _as_numbers(c, batch.notation) is not None for _, batch, c in self._parts(name))
 
     def is_typed_text(self, name: str) -> bool:
         """Whether the file states that a column is text, and it has not been read as numbers yet."""

@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -17,7 +16,15 @@ from rlhub.core.wording import listed
 from rlhub.errors import FormatError, UsageError
 
 from .._common.field_names import Fields, endings
-from .categories import categorical_columns, declared_categories, in_order, stated_categories
+from .categories import (
+    categorical_columns,
+    check_units,
+    in_order,
+    is_declared,
+    look_alikes,
+    stated_categories,
+    warn_of_spellings,
+)
 from .cells import Cells
 from .columns import Table
 from .missing import keeps_missing, without_gaps
@@ -25,7 +32,6 @@ from .parts import Splits
 
 ENDINGS = ("terminated", "truncated", "done")
 _PIECE_BYTES = 8 << 20
-_WITH_UNIT = re.compile(r"[-+]?[$\u20ac\xa3]?\s*-?\d[\d.,]*\s*\D*")
 _WHOLE_OR_EMPTY = re.compile(r"-?[0-9]+|True|False|")
 _FLAG_WORDS = {
     **dict.fromkeys(("yes", "y", "t", "x", "true", "1"), True),
@@ -63,8 +69,8 @@ class Transitions:
         groups = _groups_of(table, fields["observation"], categories)
         self.observation = _read_field(table, groups, conversion, categories=categories)
         for key, (name, *_) in groups.items():
-            if name in categories:
-                _check_units(table, name, self.observation.leaves[key], conversion)
+            if name in categories and self.observation.leaves[key].dtype.hasobject:
+                _check_labels(table, name, self.observation.leaves[key], conversion)
         self.following = self._next_observation(groups, categories) if "next_observation" in fields else None
         self.action = None
         if "action" in fields:
@@ -179,15 +185,12 @@ def _read_field(
     return Field(leaves, spaces.nested(leaf_spaces), gaps, blank)
 
 
-def _check_units(table: Table, name: str, texts: Array, conversion: Conversion) -> None:
-    row = int(table.gaps(name).argmin())
-    text = texts[row]
-    is_stated = conversion.options.get("discrete") or name in declared_categories(table, conversion)
-    if isinstance(text, str) and _WITH_UNIT.fullmatch(text) and not is_stated:
-        conversion.warn(
-            f"{table.place(row, name)}: {text!r} was read as a word, like the rest of its column. "
-            "If these are numbers, take the unit out of the cells."
-        )
+def _check_labels(table: Table, name: str, values: Array, conversion: Conversion) -> None:
+    """Of an observation's column. One pair of look-alikes is told, since free text may have thousands."""
+    check_units(table, name, values, conversion)
+    texts = values.tolist()
+    if pair := next(look_alikes(sorted(text for text in set(texts) if isinstance(text, str))), None):
+        warn_of_spellings(table, name, texts, pair, "categories", conversion)
 
 
 def _all_nan(values: Array) -> Array:
@@ -200,10 +203,10 @@ def _all_nan(values: Array) -> Array:
 
 def _is_category(table: Table, name: str, splits: Splits, conversion: Conversion) -> bool:
     """Whether actions get labels. Whole numbers stay the actions themselves, unless the user names their column."""
-    if name in stated_categories(conversion) or table.has_words(name):
+    if name in stated_categories(table.names, conversion) or table.has_words(name):
         return True
     asked = conversion.options.get("discrete")
-    if asked is not False and name in declared_categories(table, conversion):
+    if asked is not False and is_declared(table, name, conversion):
         are_whole = all(map(_WHOLE_OR_EMPTY.fullmatch, set(table.text(name).values.tolist())))
         return not are_whole or splits.has_fractions(name)
     try:
@@ -219,21 +222,13 @@ def _categories(table: Table, name: str, splits: Splits, conversion: Conversion)
     if conversion.options.get("discrete") is False:
         raise UsageError(f"The column {name!r} holds words, which cannot be continuous. Leave discrete= out.")
     cells = table.text(name)
-    _check_units(table, name, cells.values, conversion)
+    check_units(table, name, cells.values, conversion)
     texts = cells.values.tolist()
     labels = in_order({*texts, *splits.words(name)} - {""})
     numbers = {"": 0} | {label: number for number, label in enumerate(labels)}
     conversion.note(f"The words in {name!r} became the actions 0 to {len(labels) - 1}: {listed(labels)}.")
-    # Look-alikes are not merged: in chess, Bxc4 and bxc4 are two moves.
-    alike: dict[str, str] = {}
-    for label in labels:
-        other = alike.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip(".") or label, label)
-        if other != label:
-            rarer = min((one for one in (other, label) if one in texts), key=texts.count, default=texts[0])
-            conversion.warn(
-                f"{table.place(texts.index(rarer), name)}: {other!r} and {label!r} were kept as two actions. "
-                "If they are one, spell them alike."
-            )
+    for pair in look_alikes(labels):
+        warn_of_spellings(table, name, texts, pair, "actions", conversion)
     codes = np.fromiter(map(numbers.__getitem__, texts), np.int64, len(texts))
     return Cells(codes, cells.gaps), {**spaces.discrete(len(labels)), "labels": labels}
 

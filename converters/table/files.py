@@ -97,7 +97,9 @@ def table_parts(source: Source, conversion: Conversion) -> list[Part]:
     """The source's files, or the sheets of its workbooks."""
     if isinstance(source, TableSource):
         name, records = source.name, partial(memory_records, source)
-        return [Part(name=name, label=name, batches=lambda: arrow_batches(records(), name), records=records)]
+        return [
+            Part(name=name, label=name, batches=lambda: arrow_batches(records(), name, is_frame=True), records=records)
+        ]
     files = _files(source)
     if not files:
         raise FormatError(f"{source.name} has no CSV, TSV, JSON Lines, parquet or .xlsx file. Check the path.")

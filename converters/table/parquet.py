@@ -89,7 +89,7 @@ def _ipc_records(path: Path, label: str) -> Iterator[Any]:
             yield record
 
 
-def arrow_batches(records: Iterable[Any], label: str) -> Iterator[Batch]:
+def arrow_batches(records: Iterable[Any], label: str, *, is_frame: bool = False) -> Iterator[Batch]:
     """The rows of Arrow's batches. Members of structs become columns of their own."""
     done = 0
     for record in records:
@@ -101,6 +101,7 @@ def arrow_batches(records: Iterable[Any], label: str) -> Iterator[Batch]:
             file=label,
             lines=done + 1 + np.arange(len(record)),
             is_typed=True,
+            is_frame=is_frame,
             labels=labels,
             categories=categorical_fields(record.schema),
             times=declared_times(record.schema),

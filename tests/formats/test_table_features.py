@@ -41,15 +41,31 @@ def test_a_category_is_its_label_however_it_is_declared(tmp_path):
         pl.DataFrame(COLUMNS, schema_overrides={"zone": pl.Enum(["99", "12", "7"])}),
         pl.DataFrame(COLUMNS, schema_overrides={"zone": pl.Categorical}),
         pa.table(COLUMNS | {"zone": pa.array(COLUMNS["zone"]).dictionary_encode()}),
-        saved(numbers, tmp_path / "log.parquet"),
     ]
     datasets = [load(source) for source in sources]
     datasets += [
         load(source, format_options={"categories": "zone"})
-        for source in (table(zone=[7, 12, 7]), table(zone=[7.0, 12, 7]), saved(numbers, tmp_path / "log.csv"))
+        for source in (
+            table(zone=[7, 12, 7]),
+            table(zone=[7.0, 12, 7]),
+            *(saved(numbers, tmp_path / name) for name in ("a.csv", "a.parquet")),
+        )
     ]
     assert zones(datasets[0]) == ["7", "12", "7"]
     assert {dataset.digest for dataset in datasets} == {datasets[0].digest}
+
+
+def test_a_file_has_its_declared_categories_but_its_numbers_only_on_request(tmp_path):
+    frame = table(zone=pd.Categorical(["18-25", "65", "18-25"]), age=pd.Categorical([7, 12, 7]))
+    dataset, said = heard(load, saved(frame, tmp_path / "log.parquet"))
+    assert (zones(dataset), listed(dataset, "observation", "age")) == (["18-25", "65", "18-25"], [[7], [12], [7]])
+    assert load(tmp_path / "log.parquet", **advised(said)[1]).digest == load(frame).digest
+
+
+def test_labels_that_look_alike_stay_two_with_a_warning():
+    dataset, said = heard(load, table(zone=["north", "North", "north"]), format_options={"categories": "ZONE"})
+    assert zones(dataset) == ["north", "North", "north"]
+    assert "row 2, column 'zone': 'North' and 'north' were kept as two categories" in said
 
 
 def test_an_empty_option_reads_declared_categories_as_numbers():
