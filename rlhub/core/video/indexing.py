@@ -38,13 +38,15 @@ class Listing:
 
 
 def _codec_of(context: Any) -> Codec:
-    numbers = {name: int(getattr(context, name)) for name in ("height", "width", "color_range", "colorspace")}
     return Codec(
         name=context.codec.canonical_name,
         extradata=context.extradata or b"",
         pix_fmt=context.pix_fmt or "",
         reorder_depth=context.reorder_depth,
-        **numbers,
+        height=context.height,
+        width=context.width,
+        color_range=int(context.color_range),
+        colorspace=int(context.colorspace),
     )
 
 

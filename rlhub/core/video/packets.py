@@ -47,7 +47,8 @@ class Codec:
     def from_json(entry: dict[str, Any]) -> "Codec":
         if entry["name"] not in CODECS:
             raise ValueError(f"{entry['name']!r} is none of the codecs {', '.join(CODECS)}")
-        return Codec(**entry | {name: base64.b64decode(entry[name]) for name in _BINARY})
+        binary: dict[str, Any] = {name: base64.b64decode(entry[name]) for name in _BINARY}
+        return Codec(**entry | binary)
 
 
 class ByteSource(Protocol):

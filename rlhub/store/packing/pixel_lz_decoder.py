@@ -1,5 +1,7 @@
 """Reading `pixel-lz` entries, with no Python for a frame. Every number in one is checked before it moves an address."""
 
+from typing import Any
+
 import numpy as np
 
 from rlhub.core.numba_kernels import copy_bytes, kernel, load_word, move_bytes, subroutine
@@ -112,12 +114,13 @@ def _play(stored: Array, seed: int, entry: Array, window: Array, half: int, geom
     size = len(stored) - CHECKSUM_BYTES
     if not 0 < size <= geometry.largest_entry:
         return _CORRUPT
-    source = np.int64(entry.ctypes.data)
+    source: Any = np.int64(entry.ctypes.data)
+    pixels: Any = np.int64(window.ctypes.data)
     copy_bytes(source, stored.ctypes.data, len(stored))  # The blob has no slack after its end.
     checksum = _adler32(entry[:size], seed)
     if checksum != load_word(source + size) & 0xFFFFFFFF:
         return _CORRUPT
-    return checksum if _decode(source, source + size, np.int64(window.ctypes.data), half, geometry) else _CORRUPT
+    return checksum if _decode(source, source + size, pixels, half, geometry) else _CORRUPT
 
 
 @subroutine
