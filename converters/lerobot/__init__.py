@@ -67,7 +67,8 @@ def _episodes(
                 source.path(name)
         return group
 
-    groups = (list(group) for _, group in groupby(chain([first], entries), attrgetter("files")))
+    # The first episode goes alone, so that its size tells early whether the disk has room for the rest.
+    groups = chain([[first]], (list(group) for _, group in groupby(entries, attrgetter("files"))))
     streamed = reader.streamed
     for group in streamed.ahead(groups, reader.is_read) if streamed else conversion.parallel(fetch, groups):
         for run in runs_of(group):

@@ -89,6 +89,8 @@ def info(dataset: str, request_for: Resolver, as_json: bool) -> None:
         check_options(registry.find_format(request.spec.format), request)
         if request.options:
             logger.warning("It is not in the cache with these options, so this describes the whole dataset.")
+        if request.spec.format == "lerobot" and not request.spec.disk_bytes:
+            logger.warning("With --stream, info fetches the tables and no frames, and gives the sizes.")
         if not registry.listed_spec(dataset):
             logger.warning(
                 "%s is in no table, and the Hub was not asked about it.%s", dataset, registry.nearest_ids(dataset)

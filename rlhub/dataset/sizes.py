@@ -19,9 +19,10 @@ _CHOICES_OF = {**dict.fromkeys(PACKINGS, ("compressed",)), "image": ("compressed
 
 
 def sizes_by_images(view: View) -> dict[str, int]:
-    """The sizes that can be told, for a whole, local store with frames. Those of the other choices are estimates."""
-    if (store := view.store) is None or store.address:
+    """The sizes that can be told without fetching a frame, for a whole store. All but its own are estimates."""
+    if (store := view.store) is None:
         return {}
+    linked = {tuple(leaf["key"]) for leaf in store.manifest["leaves"] if "linked" in leaf}
     in_source, rows = store.manifest["provenance"].get("frame_bytes"), view.size + len(view.lengths)
     cameras: list[dict[str, int]] = []
     rest = store.size
@@ -33,8 +34,9 @@ def sizes_by_images(view: View) -> dict[str, int]:
         if not (sizes or is_frame or encoding in _CHOICES_OF):
             continue
         stored = store.size_of(leaf.key)
-        sizes |= {"raw": rows * column.row_bytes} | dict.fromkeys(_CHOICES_OF.get(encoding, ()), stored)
-        if "compressed" not in sizes:
+        own_choices = () if leaf.key in linked else _CHOICES_OF.get(encoding, ())
+        sizes |= {"raw": rows * column.row_bytes} | dict.fromkeys(own_choices, stored)
+        if "compressed" not in sizes and not store.address:
             with suppress(MissingExtraError):  # A store is described even where its frames cannot be decoded.
                 sizes["compressed"] = int(rows * _packed_bytes(view, key)) if is_frame else sizes["raw"]
         if in_source is not None and "video" not in sizes and "compressed" in sizes:

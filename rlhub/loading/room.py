@@ -9,6 +9,7 @@ from rlhub.core.format import Conversion
 from rlhub.core.home import home
 from rlhub.core.spaces import leaf_spaces
 from rlhub.core.spec import Origin
+from rlhub.core.video.packets import is_video
 from rlhub.core.wording import format_bytes
 from rlhub.loading.options import LIMITS
 from rlhub.loading.request import Request
@@ -87,7 +88,8 @@ class Forecast:
         step_bytes = max(1, written / writer.steps if writer.steps else sum(leaf.nbytes for leaf in leaves) / steps)
         rest = step_bytes * steps * self._growth(steps, writer.episodes + len(block.lengths))
         needed = int(step_bytes * (steps - writer.steps) + rest)
-        has_frames = any(leaf.ndim > 3 for leaf in leaves) or "images" in self._request.options
+        is_packed = "images" in self._request.options and not any(map(is_video, leaves))  # Packets are not resized.
+        has_frames = is_packed or any(leaf.ndim > 3 for leaf in leaves)
         whole = step_bytes * steps + rest
         smaller = {choice: size * whole / step_bytes for choice, size in self._step_bytes_by_images(block).items()}
         remedy = _remedy(writer.folder, self._request, has_frames=has_frames, whole=whole, smaller=smaller)

@@ -222,7 +222,8 @@ class Store:
 
     def size_of(self, key: Key) -> int:
         """The bytes of a leaf, with those of its blob."""
-        return sum(leaf.array.nbytes for own, leaf in self.leaves.items() if key in (own, own[1:-1]))
+        leaves = (leaf for leaf in self.manifest["leaves"] if list(key) in (leaf["key"], leaf["key"][1:-1]))
+        return sum(math.prod(leaf["shape"]) * np.dtype(leaf["dtype"]).itemsize for leaf in leaves)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.path, self.manifest["digest"])

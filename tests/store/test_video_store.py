@@ -77,7 +77,7 @@ def test_converting_decodes_nothing_and_gives_the_same_data(tmp_path, version, m
     assert_same_data(video, raw)
 
 
-@pytest.mark.parametrize("most_steps", [12, 99])
+@pytest.mark.parametrize("most_steps", [2, 12])
 def test_episodes_that_are_read_as_a_block_give_the_store_that_they_give_one_by_one(tmp_path, most_steps, monkeypatch):
     columns = {"next.done": lambda _, steps: steps == steps[-1], "remark": lambda n, steps: [f"{n}"] * len(steps)}
     root = make_lerobot(tmp_path / "robot", LENGTHS, cameras={"top": 5, "wrist": 3}, columns=columns, per_file=5)
@@ -85,7 +85,7 @@ def test_episodes_that_are_read_as_a_block_give_the_store_that_they_give_one_by_
     monkeypatch.setattr(blocks, "to_block", lambda rows, warn: sizes.append(rows.length) or to_block(rows, warn))
     monkeypatch.setattr(blocks, "_MOST_STEPS", most_steps)
     together, singly = (rlhub.load_dataset(root, images="video", skip_bad_episodes=skips) for skips in (False, True))
-    assert sizes == {12: [14, 22], 99: [28, 22]}[most_steps]
+    assert sizes == {2: [], 12: [17, 22]}[most_steps]
     assert (together.digest, together.manifest["notes"]) == (singly.digest, singly.manifest["notes"])
 
 
@@ -328,6 +328,9 @@ def test_a_disk_too_small_for_raw_frames_is_told_both_sizes(source, monkeypatch)
     ):
         rlhub.load_dataset(source)
     assert len(rlhub.load_dataset(source, images="video")) == 50
+    usage = usage._replace(free=100)
+    with pytest.raises(DiskSpaceError, match=r"max_steps=\. If the estimate"):  # Resizing would leave the packets.
+        rlhub.load_dataset(source, images="video", refresh=True)
     with pytest.raises(DiskSpaceError, match=r'images="video" the store takes about 119\.3 GB instead of 930\.5 GB'):
         rlhub.load_dataset("fractal20220817_data")
     with pytest.raises(DiskSpaceError, match=r"about 3\.1 GB instead of 105\.5 GB"):

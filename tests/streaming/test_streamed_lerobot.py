@@ -1,5 +1,7 @@
 """A LeRobot repository, streamed."""
 
+import json
+
 import av
 import numpy as np
 import pyarrow as pa
@@ -9,6 +11,7 @@ import pytest
 import rlhub
 from benchmarks.writers.images import image_files
 from rlhub.errors import DamagedFileError, DownloadError, FormatError, UsageError
+from rlhub.store.cache import size_of
 
 from support.files import files_in
 from support.lerobot import edit_info, footage, make_lerobot
@@ -43,6 +46,14 @@ def test_it_equals_the_local_copy(server, root, version, options, tmp_path):
     assert_same_data(streamed, local)
     assert all("Range" in seen.headers for seen in server.gets(".mp4"))
     assert_same_data(streamed.save(tmp_path / "saved"), local)
+
+
+def test_info_gives_the_sizes_of_a_download(server, root, cli):
+    make_lerobot(root, (60, 40), cameras={"top": 2})
+    write_video(root / TOP, noise(100))
+    sizes = json.loads(cli("info", served(server, root), "--stream", "--json").stdout)["disk_bytes_by_images"]
+    true = {images: size_of(rlhub.load_dataset(root, images=images).path) for images in ("raw", "video")}
+    assert sizes == pytest.approx(true, rel=0.1)
 
 
 ENCODINGS = {
