@@ -28,7 +28,13 @@ SOURCES = [path for folder in ("rlhub", "converters", "datasets_registry") for p
 TREES = {path.relative_to(ROOT).as_posix(): ast.parse(path.read_bytes()) for path in SOURCES}
 
 # These are spelt out, since an extra that is not installed cannot be asked for its modules.
-PACKAGE_OF_MODULE = {"cv2": "opencv-python", "google": "protobuf", "PIL": "pillow", "yaml": "pyyaml"}
+PACKAGE_OF_MODULE = {
+    "cv2": "opencv-python",
+    "google": "protobuf",
+    "lance": "pylance",
+    "PIL": "pillow",
+    "yaml": "pyyaml",
+}
 # Torch brings the Triton that suits it, and rlhub does without where there is none.
 BROUGHT_BY_TORCH = {"triton"}
 

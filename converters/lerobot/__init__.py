@@ -1,4 +1,4 @@
-"""LeRobot v2.0, v2.1 and v3.0: Parquet rows, one for each frame, beside MP4 videos."""
+"""LeRobot v2.0, v2.1 and v3.0: Parquet rows, one for each frame, beside MP4 videos. Or the same in Lance tables."""
 
 from collections.abc import Generator, Iterator
 from contextlib import suppress
@@ -21,10 +21,12 @@ from .._common.layouts import only_root, roots
 from .blocks import block_of, runs_of
 from .fields import TASK, field_keys
 from .files import Camera, Images, RowFiles, column, task_texts
+from .lance_storage import Lance
 from .meta import INFO_FILE, Entry, Meta
 from .names import describe_spaces
 from .rlhub_export import ExportReader, label_of
 from .scores import SCORES, Scores, score_files
+from .storage import Storage
 from .streamed import Streamed
 
 # These place a row, and are read whatever `keys=` says.
@@ -44,8 +46,9 @@ def _read(source: Source, conversion: Conversion) -> Iterator[Episode | Block]:
     if "split" not in conversion.options:
         counts = (meta.info.get("total_frames"), meta.info.get("total_episodes"))
         conversion.expected_steps, conversion.expected_episodes = (n if isinstance(n, int) else None for n in counts)
-    streamed = Streamed(meta, source, conversion) if isinstance(source, StreamedSource) else None
-    reader = ExportReader(meta, label, conversion, streamed) if label else _Reader(meta, conversion, streamed)
+    kind = Lance if meta.is_lance else Streamed if isinstance(source, StreamedSource) else Storage
+    storage = kind(meta, conversion)
+    reader = ExportReader(meta, label, conversion, storage) if label else _Reader(meta, conversion, storage)
     episodes = _episodes(meta, reader, conversion)
     # Decoding video takes about as long as writing its frames, so the two run side by side.
     return read_ahead(episodes, depth=1) if reader.cameras and not conversion.is_limited else episodes
@@ -61,16 +64,9 @@ def _episodes(
         reader.check_videos(first)
         conversion.note("LeRobot stores no observation after the last action, so each final one is unknown.")
 
-    def fetch(group: list[Entry]) -> list[Entry]:
-        with suppress(FormatError):  # Reading reports a missing file, and names its episode.
-            for name in group[0].files:
-                source.path(name)
-        return group
-
     # The first episode goes alone, so that its size tells early whether the disk has room for the rest.
     groups = chain([[first]], (list(group) for _, group in groupby(entries, attrgetter("files"))))
-    streamed = reader.streamed
-    for group in streamed.ahead(groups, reader.is_read) if streamed else conversion.parallel(fetch, groups):
+    for group in reader.storage.ahead(groups, reader.is_read):
         for run in runs_of(group):
             if isinstance(reader, _Reader) and (block := reader.block(run)):
                 yield block
@@ -83,7 +79,7 @@ def _episodes(
 class _Reader:
     """Makes episodes of the fields that are wanted."""
 
-    def __init__(self, meta: Meta, conversion: Conversion, streamed: Streamed | None) -> None:
+    def __init__(self, meta: Meta, conversion: Conversion, storage: Storage) -> None:
         self._meta, self._conversion = meta, conversion
         keys = self._with_done_settled(field_keys(meta.features, conversion))
         has_tasks = "task_index" in keys and not any(key[:2] == TASK for key in keys.values())
@@ -94,14 +90,12 @@ class _Reader:
         conversion.check_keys(self._fields)
         self._keys = {name: key for name, key in keys.items() if conversion.wants(key)}
         self._tasks = meta.tasks() if has_tasks and conversion.wants(TASK) else None
-        self.streamed = streamed
+        self.storage = storage
         self.cameras = {
-            name: Camera(name, keys[name], meta, conversion, self.streamed)
-            for name in meta.videos
-            if name in self._keys
+            name: Camera(name, keys[name], meta, conversion, storage) for name in meta.videos if name in self._keys
         }
-        self._rows = RowFiles(meta, self.is_read, conversion, self.streamed)
-        self._images = Images(meta, conversion, self.streamed)
+        self._rows = RowFiles(meta, self.is_read, conversion, storage)
+        self._images = Images(meta, conversion, storage)
         self._is_described = False
         has_images = any(meta.features[name].get("dtype") == "image" for name in self._keys)
         is_picky = conversion.is_limited or conversion.options.get("skip_bad_episodes")
@@ -134,7 +128,7 @@ class _Reader:
     def check_videos(self, entry: Entry) -> None:
         """Fail before anything is decoded where cameras are declared, but their files were left out."""
         source = self._meta.source
-        absent = {name: clip.file for name, clip in entry.clips.items() if not source.has(clip.file)}
+        absent = {name: clip.file for name, clip in entry.clips.items() if not self.storage.has_video(clip.file)}
         if not absent or self._conversion.options.get("skip_bad_episodes"):
             return
         lost = [self._keys[name] for name in absent]

@@ -16,9 +16,10 @@ from rlhub.core.video.files import Video
 from rlhub.core.wording import counted
 from rlhub.errors import FormatError
 
-from .._common.arrow import is_struct, plain, read_table, to_numpy
+from .._common.arrow import is_struct, plain, to_numpy
 from .claims import may_share_frames, shared_frames
 from .meta import Clip, Entry, Meta, Shard
+from .storage import Storage
 from .streamed import Streamed
 
 
@@ -47,11 +48,9 @@ def task_texts(numbers: Array, tasks: dict[int, str]) -> Array:
 class RowFiles:
     """Finds each episode's rows by their own `episode_index`. The table's offsets are wrong in many datasets."""
 
-    def __init__(
-        self, meta: Meta, wanted: Callable[[str], bool], conversion: Conversion, streamed: Streamed | None
-    ) -> None:
+    def __init__(self, meta: Meta, wanted: Callable[[str], bool], conversion: Conversion, storage: Storage) -> None:
         self._meta, self._wanted, self._conversion = meta, wanted, conversion
-        self._read = streamed.table if streamed else partial(read_table, meta.source)
+        self._read = storage.table
         self._gaps = setting(conversion, "gaps", GAPS)
         self._shard: Shard | None = None
         self.file = ""
@@ -135,15 +134,15 @@ class RowFiles:
 class Images:
     """The `image` features: each row has a file's bytes, or only its path."""
 
-    def __init__(self, meta: Meta, conversion: Conversion, streamed: Streamed | None) -> None:
-        self._meta, self._conversion, self._streamed = meta, conversion, streamed
+    def __init__(self, meta: Meta, conversion: Conversion, storage: Storage) -> None:
+        self._meta, self._conversion, self._storage = meta, conversion, storage
         self._owners: dict[str, int] = {}
 
     def files(self, table: Any, name: str, episode: int, file: str) -> Array:
         if unit := (self._meta.features.get(name, {}).get("info") or {}).get("depth_unit"):
             self._conversion.note(f"{name} holds depths in {unit}.")
-        if self._streamed:
-            return self._streamed.images(file, name, column(table, name))
+        if isinstance(self._storage, Streamed):
+            return self._storage.images(file, name, column(table, name))
         files: list[bytes] = []
         # Chunk by chunk, since one Arrow array holds at most 2 GiB.
         for chunk in map(plain, table[name].chunks):
@@ -164,11 +163,11 @@ class Images:
 class Camera:
     """One `video` feature. It keeps the index of the file that it read last."""
 
-    def __init__(self, name: str, key: Key, meta: Meta, conversion: Conversion, streamed: Streamed | None) -> None:
+    def __init__(self, name: str, key: Key, meta: Meta, conversion: Conversion, storage: Storage) -> None:
         self._name, self._key, self._meta, self._conversion = name, key, meta, conversion
-        self._streamed = streamed
-        self._keeps_packets = streamed is not None or conversion.options.get("images") == "video"
-        self._video: Video | None = None
+        self._storage = storage
+        self._keeps_packets = isinstance(storage, Streamed) or conversion.options.get("images") == "video"
+        self._last: tuple[str, Video] | None = None
 
     def frames(self, clip: Clip, timestamps: Array) -> Array:
         """One frame for each row."""
@@ -191,11 +190,9 @@ class Camera:
         return self._keeps_packets and self._key[:1] == OBSERVATION and self._opened(clip.file).track is not None
 
     def _opened(self, file: str) -> Video:
-        source, name = self._meta.source, file.removeprefix(self._meta.root)
-        label = source.label(file)
-        if self._video is None or self._video.label != label:
-            self._video = self._streamed.video(file) if self._streamed else Video(source.path(file), label, name)
-        return self._video
+        if self._last is None or self._last[0] != file:
+            self._last = file, self._storage.video(file)
+        return self._last[1]
 
     def _field(self, video: Video, positions: Array) -> Array:
         if self._keeps_packets:

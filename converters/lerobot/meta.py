@@ -18,6 +18,7 @@ from .._common.layouts import read_json
 from .claims import Claims, may_share_frames, shared_frames
 
 INFO_FILE = "meta/info.json"
+_LANCE_ROWS = "frames.lance"
 _EPISODE_TABLE = "meta/episodes/chunk-{:03d}/file-{:03d}.parquet"
 _LAYOUT_COLUMN = re.compile(r"(data|meta)[/_].*_index|dataset_(from|to)_index|videos/.*|tasks|length")
 
@@ -70,18 +71,29 @@ class Meta:
                 f"{self.label} gives the codebase_version {self.version}, and rlhub reads LeRobot v2.0 to v3.0. "
                 "Choose another revision=, or convert the dataset with LeRobot."
             )
-        if (storage := self.info.get("storage_format") or "lerobot") != "lerobot":
-            raise FormatError(
-                f"{self.label} gives the storage_format {storage}, and rlhub reads only LeRobot's default one, of "
-                "Parquet and MP4 files. Load the dataset that this one was converted from, or open it with "
-                "LeRobotDataset and pass its episodes to rlhub.from_episodes."
-            )
         self.is_sharded = self.version.startswith("v3.")
+        storage = self.info.get("storage_format") or (self._storage_by_layout() if self.is_sharded else "lerobot")
+        if storage not in ("lerobot", "lance"):
+            raise FormatError(
+                f"{self.label} gives the storage_format {storage}, and rlhub reads only lerobot and lance. Load the "
+                "dataset that this one was converted from, or open it with LeRobotDataset and pass its episodes to "
+                "rlhub.from_episodes."
+            )
+        self.is_lance = storage == "lance"
         self.features: dict[str, dict[str, Any]] = self.info["features"]
         self.videos = [name for name, feature in self.features.items() if feature["dtype"] == "video"]
         self.fps = float(self.info["fps"])
         self._chunk_size = _whole(self.info.get("chunks_size", 1000), "chunks_size")
         self._path = lru_cache(self._filled_in)  # Many episodes share a file.
+
+    def _storage_by_layout(self) -> str:
+        """The first conversions to Lance did not state it."""
+        folders = {
+            name.removeprefix(self.root).partition("/")[0]
+            for name in self.source.listing()
+            if name.startswith(self.root)
+        }
+        return "lance" if _LANCE_ROWS in folders and "data" not in folders else "lerobot"
 
     def describe(self, conversion: Conversion) -> None:
         robot = f" of the robot {self.info['robot_type']}" if self.info.get("robot_type") else ""
@@ -130,7 +142,12 @@ class Meta:
         return self.root + check_name(re.sub(r"\{([^}]*)\}", fill, self.info[template]))
 
     def data_file(self, shard: Shard) -> str:
+        if self.is_lance:
+            return self.root + _LANCE_ROWS
         return self._path("data_path", chunk_index=shard[0], file_index=shard[1])
+
+    def video_file(self, camera: str, shard: Shard) -> str:
+        return self._path("video_path", video_key=camera, chunk_index=shard[0], file_index=shard[1])
 
     def after(self, shard: Shard) -> Shard:
         return (shard[0] + 1, 0) if shard[1] + 1 == self._chunk_size else (shard[0], shard[1] + 1)
@@ -212,11 +229,11 @@ class Meta:
 
         def shared_clip(camera: str) -> Clip:
             # Each camera rolls over to a new file on its own.
-            chunk, file = shard_of(f"videos/{camera}")
+            file = self.video_file(camera, shard_of(f"videos/{camera}"))
             start, end = (row.get(f"videos/{camera}/{side}_timestamp") for side in ("from", "to"))
             if start is None or end is None:
                 raise FormatError(f"videos/{camera} has no from_timestamp or no to_timestamp")
-            return Clip(self._path("video_path", video_key=camera, chunk_index=chunk, file_index=file), (start, end))
+            return Clip(file, (start, end))
 
         shard = shard_of("data") if self.is_sharded else None
         if shard:

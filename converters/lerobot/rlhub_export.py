@@ -19,6 +19,7 @@ from .._common.flat_exports import LABEL, VERSION
 from .._common.layouts import read_json
 from .files import Camera, Images, RowFiles, column, rows_by_episode, task_texts
 from .meta import Entry, Meta
+from .storage import Storage
 from .streamed import Streamed
 
 _REST = "rlhub-export/chunk-{:03d}/file-{:03d}.parquet"
@@ -47,7 +48,7 @@ def label_of(meta: Meta, conversion: Conversion) -> dict[str, Any] | None:
 class ExportReader:
     """Makes episodes of the fields that are wanted, as they were before the export."""
 
-    def __init__(self, meta: Meta, label: dict[str, Any], conversion: Conversion, streamed: Streamed | None) -> None:
+    def __init__(self, meta: Meta, label: dict[str, Any], conversion: Conversion, storage: Storage) -> None:
         self._meta = meta
         conversion.inherit(label)
         leaves = {tuple(leaf["key"]): leaf | {"number": number} for number, leaf in enumerate(label["leaves"])}
@@ -60,12 +61,12 @@ class ExportReader:
         self._wants = conversion.wants
         keys = {leaf["feature"]: key for key, leaf in self._leaves.items()}
         self.is_read = {*_ROW_COLUMNS, *keys}.__contains__
-        self.streamed = streamed
+        self.storage = storage
         self.cameras = {
-            name: Camera(name, keys[name], meta, conversion, streamed) for name in meta.videos if name in keys
+            name: Camera(name, keys[name], meta, conversion, storage) for name in meta.videos if name in keys
         }
-        self._rows = RowFiles(meta, self.is_read, conversion, streamed)
-        self._images = Images(meta, conversion, streamed)
+        self._rows = RowFiles(meta, self.is_read, conversion, storage)
+        self._images = Images(meta, conversion, storage)
         self._rest: tuple[str, Any, dict[int, Array]] = "", None, {}
 
     def _rest_of(self, entry: Entry) -> Any:
@@ -143,7 +144,7 @@ class ExportReader:
         return np.ascontiguousarray(np.moveaxis(frames, -1, 1)) if channel_axis(shape) == 0 else frames
 
     def _check_local(self, name: str, obstacle: str) -> None:
-        if self.streamed:
+        if isinstance(self.storage, Streamed):
             raise UsageError(
                 f"{self._meta.source.name} cannot be streamed, since {name} {obstacle}. Leave stream=True out, or "
                 'publish the data with rlhub.push(ds, repo, format="store").'

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,15 +20,17 @@ from rlhub.errors import FormatError
 
 from .._common.arrow import read_table, read_table_without
 from .meta import Entry, Meta
+from .storage import Storage
 
 _GROUPS_AHEAD = 16
 
 
-class Streamed:
+class Streamed(Storage):
     """Opens the dataset's files by their headers. There may be thousands, so many are opened ahead, side by side."""
 
-    def __init__(self, meta: Meta, source: StreamedSource, conversion: Conversion) -> None:
-        self._meta, self._source, self._conversion = meta, source, conversion
+    def __init__(self, meta: Meta, conversion: Conversion) -> None:
+        super().__init__(meta, conversion)
+        self._source = cast("StreamedSource", meta.source)
         self._images = [name for name, feature in meta.features.items() if feature["dtype"] == "image"]
         self._opened: dict[str, Any] = {}
         self._chunks: dict[str, dict[str, list[ImageChunk]]] = {}

@@ -318,7 +318,7 @@ def test_a_lost_file_is_noticed(root, filmed, name, complaint):
         ({"data_path": "../other/{file_index}.parquet"}, "outside its own folder"),
         ({"data_path": "{file_index.__class__}"}, "may use only chunk_index, file_index"),
         ({"data_path": "{file_index:999999999d}"}, "may use only"),
-        ({"storage_format": "lance"}, "storage_format lance.*from_episodes"),
+        ({"storage_format": "zarr"}, "storage_format zarr.*from_episodes"),
         ({"codebase_version": "v1.6"}, "codebase_version v1.6"),
     ],
 )

@@ -143,3 +143,9 @@ def test_lerobots_tools_merge_and_shorten_an_export(exported):
             np.testing.assert_array_equal(exported.items(name)[key], recording[key][picked], err_msg=f"{name}, {key}")
         mean = exported.facts(name)["stats"]["action"]["mean"]
         np.testing.assert_allclose(mean, recording["action"][picked].mean(axis=0), rtol=1e-5)
+
+
+@pytest.mark.parametrize("images", ["raw", "video"])
+def test_lance_storage_equals_the_recording_that_lerobot_converted(exported, images):
+    converted, recording = (load(exported.folder / name, images=images) for name in ("recording-lance", "recording"))
+    assert converted.digest == recording.digest
