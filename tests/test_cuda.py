@@ -130,3 +130,15 @@ def test_graphs_on_two_ranks(pendulum, tmp_path):
         torchrun("-m", "rlhub", "train", pendulum.path, "--out", tmp_path / name, "--steps", 23, *flags)
     graphs, plain = (rlhub.load_policy(tmp_path / name).state_dict() for name in ("graphs", "plain"))
     torch.testing.assert_close(graphs, plain, atol=1e-5, rtol=1e-5)
+
+
+def test_off_policy_estimates_equal_the_hosts(tmp_path):
+    """The table and the weights are float64 on both. Networks round differently."""
+    rng = np.random.default_rng(0)
+    step, actions = np.arange(3000) % 3, rng.integers(2, size=3000)
+    rows = {"actions": actions, "rewards": actions, "terminals": step == 2}
+    ds = rlhub.from_arrays(tmp_path / "log", observations=step, **rows)
+    for settings, tolerance in (({}, 1e-9), ({"hidden_sizes": (16,)}, 0.1)):
+        found = [rlhub.ope(np.ones_like, ds, device=device, **settings) for device in ("cpu", "cuda")]
+        values = [[estimate.value for estimate in own.values()] for own in found]
+        assert values[1] == pytest.approx(values[0], rel=tolerance)
