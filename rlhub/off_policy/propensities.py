@@ -60,7 +60,9 @@ def logged(given: Any, dataset: Dataset, steps: Steps) -> Array:
     expected = "a field's name, a number, an array with a row for each step, or the logging policy"
     try:
         values = _column(given, steps) if isinstance(given, str) else np.asarray(given)
-    except (TypeError, RuntimeError) as error:
+    except UsageError:
+        raise
+    except (TypeError, ValueError, RuntimeError) as error:
         raise wrong_type("propensity", expected, given) from error
     subject, leaf, rows = given if isinstance(given, str) else "propensity", actions_of(dataset)[0], len(dataset)
     if values.dtype.kind not in "iuf":
@@ -71,7 +73,7 @@ def logged(given: Any, dataset: Dataset, steps: Steps) -> Array:
             raise UsageError(
                 f"{subject} has a number for each action, and they do not add up to 1. Pass probabilities."
             )
-        values = values[np.arange(rows), steps.column(ACTION).reshape(rows).astype(np.int64) - int(leaf.start)]
+        values = values[np.arange(rows), steps.column(ACTION).reshape(rows).astype(np.int64) - np.array(leaf.start)]
     if values.shape not in ((), (rows,), (rows, 1)):
         raise UsageError(
             f"{subject} has the shape {values.shape}, and needs one number for each of the {counted(rows, 'step')}: "
@@ -161,7 +163,7 @@ class Cloning(Algorithm):
             logs = (
                 -0.5 * ((action[:, None] - centers) / log_scales.exp()).square() - log_scales - math.log(math.tau) / 2
             )
-            return (logits[..., 0].log_softmax(-1) + (logs * self.varies).sum(-1)).logsumexp(-1)
+            return torch.logsumexp(logits[..., 0].log_softmax(-1) + (logs * self.varies).sum(-1), -1)
         if self.spec.is_multi_discrete:
             chosen = (action[:, self.dimension] == self.choice).float()
             outputs = outputs + chosen @ (self.given_earlier * (self.dimension[:, None] < self.dimension))
