@@ -7,7 +7,8 @@ import pytest
 from rlhub.core.video import decoding, indexing
 from rlhub.core.video.decoding import decoded_field
 from rlhub.core.video.files import Video
-from rlhub.errors import DamagedFileError, FormatError, LimitError
+from rlhub.core.video.old_pyav import is_old
+from rlhub.errors import DamagedFileError, FormatError, LimitError, MissingExtraError
 
 from support.video import AV1, HEVC, decoded, h264, joined, moving_scene, remuxed, with_parameters, write_video
 
@@ -46,6 +47,7 @@ def test_each_frame_alone_equals_a_read_from_the_start(tmp_path, name):
 
 
 @pytest.mark.parametrize("more", [{}, {"first": -3}, {"first": 7}, {"stamps": np.cumsum(np.arange(30) % 4 + 1)}])
+@pytest.mark.skipif(is_old(), reason="the index needs PyAV 17")
 def test_the_header_of_av1_lists_what_its_packets_do(tmp_path, monkeypatch, more):
     path = written(tmp_path, "a.mp4", AV1 | more)
     with monkeypatch.context() as patch:
@@ -75,6 +77,15 @@ def test_joined_videos_keep_their_own_parameters(tmp_path, carried_in):
     path = joined(tmp_path / "joined.mp4", parts, carried_in=carried_in)
     np.testing.assert_array_equal(decoded(path), np.concatenate([decoded(part) for part in parts]))
     assert_exact(path)
+
+
+def test_an_old_pyav_refuses_the_parameters_that_it_cannot_see(tmp_path, monkeypatch):
+    parts = [written(tmp_path, f"{n}.mp4", h264(more)) for n, more in enumerate(("crf=20", "crf=35:cabac=0"))]
+    path = joined(tmp_path / "joined.mp4", parts, carried_in="sample entry")
+    monkeypatch.setattr(av, "__version__", "15.1.0")
+    assert len(Video(parts[0], "")) == 30
+    with pytest.raises(MissingExtraError, match="av>=17"):
+        Video(path, "")
 
 
 def test_parameters_that_change_inside_a_group_reach_no_other_pass(tmp_path):

@@ -2,6 +2,9 @@
 
 import av
 import numpy as np
+import pytest
+
+from rlhub.core.video.old_pyav import is_old
 
 FPS = 30
 AV1 = {"codec": "libsvtav1", "options": {"g": "8", "preset": "12", "svtav1-params": "lp=1"}}
@@ -76,6 +79,8 @@ def remuxed(path, source, change):
 def with_parameters(packet, stream, carried_in):
     extradata = stream.codec_context.extradata
     if carried_in == "sample entry":
+        if is_old():
+            pytest.skip("writing a second sample entry needs PyAV 17")
         kind = av.packet.packet_sidedata_type_from_literal("new_extradata")
         side = av.packet.PacketSideData(kind, len(extradata))
         side.update(extradata)
@@ -92,7 +97,15 @@ def with_parameters(packet, stream, carried_in):
 def decoded(path):
     """Every frame, read from the start with no seek."""
     with av.open(str(path)) as file:
-        return np.stack([frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)])
+        return np.stack([frame.to_ndarray(format="rgb24", **_ranges(frame)) for frame in file.decode(video=0)])
+
+
+def _ranges(frame):
+    """Before version 17, PyAV follows a frame's matrix and range only if it is given two ranges that differ."""
+    if not is_old():
+        return {}
+    ranges = ("JPEG", "MPEG") if frame.color_range == 2 else ("MPEG", "JPEG")
+    return dict(zip(("src_color_range", "dst_color_range"), ranges, strict=True))
 
 
 def moving_scene(count, height=48, width=64):

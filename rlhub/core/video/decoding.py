@@ -13,6 +13,7 @@ from rlhub.core.images import resized
 from rlhub.core.limits import VIDEO, check_expansion
 from rlhub.core.threads import cores, in_runs
 from rlhub.core.trees import Array, aligned_bytes
+from rlhub.core.video import old_pyav
 from rlhub.core.video.packets import DEEP_GREY, Codec, Track, by_track, numbers_in
 from rlhub.core.video.units import earlier_start, is_disposable, parameter_sets
 from rlhub.errors import FormatError, import_extra
@@ -39,13 +40,15 @@ class Colours:
 
     def __init__(self, pix_fmt: str) -> None:
         self._reformat = None if pix_fmt in DEEP_GREY else pyav().video.reformatter.VideoReformatter().reformat
+        self._is_old = old_pyav.is_old()
 
     def pixels(self, frame: Any) -> Array:
         """A view of FFmpeg's memory, as `frame_layout` has it."""
         if self._reformat is None:
             plane = frame.planes[0]
             return np.ndarray((frame.height, frame.width, 1), np.uint16, plane, 0, (plane.line_size, 2, 2))
-        plane = self._reformat(frame, format="rgb24", threads=1).planes[0]
+        settings = old_pyav.colour_settings(frame) if self._is_old else {"threads": 1}
+        plane = self._reformat(frame, format="rgb24", **settings).planes[0]
         return np.ndarray((frame.height, frame.width, 3), np.uint8, plane, 0, (plane.line_size, 3, 1))
 
 
@@ -61,11 +64,15 @@ class _Decoder:
         self._av, self._codec = pyav(), codec
         self._context = context = self._av.CodecContext.create(_DECODERS.get(codec.name, codec.name), "r")
         context.extradata, context.thread_count = codec.extradata or None, 1
-        context.height, context.width, context.reorder_depth = codec.height, codec.width, codec.reorder_depth
+        context.height, context.width = codec.height, codec.width
         # Where the packets say nothing of their colours, the container's word holds.
         context.color_range, context.colorspace = codec.color_range, codec.colorspace
         refuse_damage(context)
         if codec.name == "av1":  # It then checks that each tile's bits end where they should, which most damage upsets.
+            context.options |= {"strict": "strict"}
+        if not old_pyav.is_old():
+            context.reorder_depth = codec.reorder_depth
+        elif codec.reorder_depth:  # It then takes the depth from the stream's level, and so drops no late frame.
             context.options |= {"strict": "strict"}
         self.colours = Colours(codec.pix_fmt)
 

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from rlhub.core.trees import Array
+from rlhub.core.video import old_pyav
 from rlhub.core.video.packets import CODECS, ByteSource, Codec, Track, leads_of
 from rlhub.core.video.units import parameter_sets
+from rlhub.errors import MissingExtraError
 
 _MOST_BLOCK_HEADER_BYTES = 16
 _MOST_BOXES = 32
@@ -38,11 +40,12 @@ class Listing:
 
 
 def _codec_of(context: Any) -> Codec:
+    depth = old_pyav.DEEPEST_REORDERING * context.has_b_frames if old_pyav.is_old() else context.reorder_depth
     return Codec(
         name=context.codec.canonical_name,
         extradata=context.extradata or b"",
         pix_fmt=context.pix_fmt or "",
-        reorder_depth=context.reorder_depth,
+        reorder_depth=depth,
         height=context.height,
         width=context.width,
         color_range=int(context.color_range),
@@ -86,15 +89,21 @@ def _read(file: ByteSource, start: int, end: int) -> bytes:
     return bytes(file.read(np.array([start]), np.array([end]))[0])
 
 
+def _headers(container: Any, file: ByteSource) -> list[bytes]:
+    """An MP4 file has one, and a Matroska file none."""
+    found = boxes(file, container.size) if "mp4" in container.format.name else ()
+    return [_read(file, start, min(end, container.size)) for kind, start, end in found if kind == b"moov"]
+
+
 def _from_the_header(container: Any, stream: Any, file: ByteSource) -> Array | None:
     """FFmpeg's index of a plain MP4 file, which takes a tenth of the time. Only AV1 needs nothing from its packets.
 
     The index has the times of decoding. Those are the times of showing unless the header has offsets, in `ctts`.
     """
-    if "mp4" not in container.format.name or len(stream.index_entries) != stream.frames:
+    if old_pyav.is_old() or len(headers := _headers(container, file)) != 1:
         return None
-    spans = [(start, min(end, container.size)) for kind, start, end in boxes(file, container.size) if kind == b"moov"]
-    if len(spans) != 1 or b"stss" not in (header := _read(file, *spans[0])) or b"ctts" in header or b"mvex" in header:
+    [header] = headers
+    if len(stream.index_entries) != stream.frames or b"stss" not in header or b"ctts" in header or b"mvex" in header:
         return None
     rows = _table(map(attrgetter("timestamp", "pos", "size", "is_keyframe", "is_discard"), stream.index_entries))
     _, starts, sizes, _, _ = rows.T
@@ -107,6 +116,10 @@ def _table(rows: Iterable[_Row]) -> Array:
 
 def _from_the_packets(container: Any, stream: Any, file: ByteSource, codec: Codec) -> tuple[Array, dict[int, Codec]]:
     is_matroska, may_change = "matroska" in container.format.name, codec.name in ("h264", "hevc")
+    if may_change and old_pyav.is_old() and any(map(old_pyav.has_several_sample_entries, _headers(container, file))):
+        raise MissingExtraError(
+            'A video changes its parameters on the way, and reading that needs PyAV 17. Run `pip install "av>=17"`.'
+        )
     rows: list[_Row] = []
     changes = {}
     for packet in container.demux(stream):
@@ -123,7 +136,7 @@ def _from_the_packets(container: Any, stream: Any, file: ByteSource, codec: Code
 
 def _codec_from(key_packet: Any, codec: Codec) -> Codec:
     """The codec from a key frame on. Videos that were joined into one file may each have their own parameters."""
-    if key_packet.has_sidedata("new_extradata"):
+    if not old_pyav.is_old() and key_packet.has_sidedata("new_extradata"):
         codec = replace(codec, extradata=bytes(key_packet.get_sidedata("new_extradata")), headers=b"")
     headers = parameter_sets(memoryview(key_packet), codec)
     return replace(codec, headers=headers) if headers and headers != codec.headers else codec

@@ -16,6 +16,8 @@ from rlhub.errors import DamagedFileError, RlhubError
 CODECS = ("av1", "h264", "hevc")
 """The codecs whose packets are kept. All that their decoders need fits in a `Codec`."""
 DEEP_GREY = ("gray9le", "gray10le", "gray12le", "gray14le", "gray16le")
+FULL_RANGE = 2
+"""FFmpeg's number for colours that use all codes."""
 _BINARY = ("extradata", "headers")
 
 

@@ -9,13 +9,13 @@ from fractions import Fraction
 import numpy as np
 
 from rlhub.core.trees import Array
-from rlhub.core.video.packets import Codec
+from rlhub.core.video.packets import FULL_RANGE, Codec
 
 _ENTRIES = {"av1": (b"av01", b"av1C", 0x81), "h264": (b"avc1", b"avcC", 1), "hevc": (b"hev1", b"hvcC", 1)}
 """For each codec, the names of its sample entry and of its configuration, and the byte that the latter starts with."""
 _IDENTITY = struct.pack(">9I", 1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
-_UNSPECIFIED, _FULL_RANGE = 2, 2
-"""FFmpeg's numbers: for colour primaries, transfer and matrix, and for the range."""
+_UNSPECIFIED = 2
+"""For colour primaries, transfer and matrix."""
 _LEAST_TIMESCALE = 10_000
 _UNDETERMINED_LANGUAGE = 0x55C4
 
@@ -58,7 +58,7 @@ def _sample_entry(codec: Codec) -> bytes:
     picture = struct.pack(">6xH16x2H2I4xH32xHh", 1, codec.width, codec.height, 72 << 16, 72 << 16, 1, 24, -1)
     boxes = [_box(configuration, codec.extradata)]
     if codec.color_range or codec.colorspace != _UNSPECIFIED:
-        range_flag = (codec.color_range == _FULL_RANGE) << 7
+        range_flag = (codec.color_range == FULL_RANGE) << 7
         boxes.append(_box(b"colr", struct.pack(">4s3HB", b"nclx", *[_UNSPECIFIED] * 2, codec.colorspace, range_flag)))
     return _box(name, picture, *boxes)
 
