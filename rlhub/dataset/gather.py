@@ -194,7 +194,12 @@ def scan(view: View, keys: Iterable[Key], most: int | None = None) -> Iterator[S
     """All steps in order, in runs small enough that reading `keys` takes bounded memory."""
     size = most or max(1, _SCAN_BYTES // (row_bytes(view, keys) + 64))
     for start in range(0, view.size, size):
-        yield Steps.at(view, np.arange(start, min(start + size, view.size)))
+        # Steps in order need no search of their own.
+        stop = min(start + size, view.size)
+        first, end = np.searchsorted(view.starts, [start, stop - 1], side="right") - (1, 0)
+        starts = view.starts[first:end]
+        counts = np.diff(starts.clip(min=start), append=stop)
+        yield Steps(view, np.arange(first, end).repeat(counts), np.arange(start, stop) - starts.repeat(counts))
 
 
 def spread_over(view: View, keys: Iterable[Key], most: int = 50_000) -> Steps:

@@ -63,9 +63,10 @@ def _chances_of(distribution: Distribution) -> torch.Tensor:
 
 
 def _checked(chances: Array, counts: Array) -> Array:
-    sums = chances @ np.ones(chances.shape[-1], chances.dtype)
+    sums = chances.reshape(-1, chances.shape[-1]) @ np.ones(chances.shape[-1], chances.dtype)
     is_absent = np.arange(chances.shape[-1]) >= counts[:, None]
-    if not (chances.min() >= 0 and abs(sums - 1).max() <= _SUM_TOLERANCE) or chances[:, is_absent].any():
+    add_up = max(sums.max() - 1, 1 - sums.min()) <= _SUM_TOLERANCE
+    if not (chances.min() >= 0 and add_up) or chances[:, is_absent].any():
         raise UsageError(
             "The policy's probabilities must be at least 0, and add up to 1 for each observation. Their sums go from "
             f"{sums.min():.4g} to {sums.max():.4g}. If they are logits, take their softmax."

@@ -25,6 +25,11 @@ MOST_STANDARD_ERRORS = 3
 """A mean that is further than this from what it should be is no chance."""
 
 
+def _at(values: Tensor, places: Tensor) -> Tensor:
+    """`take` does the same, and on a CPU several times slower."""
+    return values.index_select(0, places)
+
+
 def _shift(log_scale: Tensor) -> Tensor:
     """What to subtract from logarithms whose largest is `log_scale`, which may be that of 0."""
     return log_scale.nan_to_num(neginf=0.0)
@@ -54,7 +59,7 @@ class Resamples:
         self.last = self.lengths.cumsum(0) - 1
         self.first = self.last + 1 - self.lengths
         self.episode = torch.repeat_interleave(self.lengths)
-        self.step = torch.arange(len(self.episode), device=device) - self.first.take(self.episode)
+        self.step = torch.arange(len(self.episode), device=device) - _at(self.first, self.episode)
         self._group = torch.from_numpy(np.argsort(order).take(drawn)).to(device)
         self._counts = torch.from_numpy(np.vstack([np.ones(self.groups), counts])).to(device)
         self._sizes = self._counts @ self._group.bincount(minlength=self.groups).double()
@@ -62,10 +67,10 @@ class Resamples:
         self._discounts = gamma ** times.double()
         first_rows = torch.tensor(np.cumsum([0, *self._rows]), device=device)
         first_cells = first_rows[times // self._width] * self._width + times % self._width
-        self._cell = first_cells.take(self.step).add_(self._group.take(self.episode), alpha=self._width)
+        self._cell = _at(first_cells, self.step).add_(_at(self._group, self.episode), alpha=self._width)
 
     def _total(self, values: Tensor) -> Tensor:
-        return self._counts @ values.new_zeros(self.groups).index_add_(0, self._group, values)
+        return self._counts @ values.new_zeros(self.groups).scatter_add_(0, self._group, values)
 
     def mean(self, values: Tensor) -> Tensor:
         """The mean of a value for each episode."""
@@ -73,15 +78,17 @@ class Resamples:
 
     def returns(self, rewards: Tensor) -> Tensor:
         """Each episode's discounted return."""
-        discounted = self._discounts.take(self.step).mul_(rewards)
-        return rewards.new_zeros(len(self.lengths)).index_add_(0, self.episode, discounted)
+        if self.horizon == 1:
+            return rewards
+        discounted = _at(self._discounts, self.step).mul_(rewards)
+        return rewards.new_zeros(len(self.lengths)).scatter_add_(0, self.episode, discounted)
 
     def log_weights(self, log_ratios: Tensor) -> Tensor:
         """The sum of the episode's log ratios up to each step."""
 
         def running(values: Tensor) -> Tensor:
             sums = values.cumsum(0)
-            return sums.sub_((sums.take(self.first) - values.take(self.first)).take(self.episode))
+            return sums.sub_(_at(_at(sums, self.first) - _at(values, self.first), self.episode))
 
         if self.horizon == 1:
             return log_ratios
@@ -92,7 +99,7 @@ class Resamples:
 
     def per_episode(self, log_weights: Tensor, returns: Tensor) -> tuple[Tensor, Tensor]:
         """IS and WIS. The latter is NaN where no episode has any weight."""
-        finals = log_weights.take(self.last)
+        finals = _at(log_weights, self.last)
         scale = _shift(finals.max())
         weights = finals.sub_(scale).exp_()
         weighted = self._total(weights * returns)
@@ -103,7 +110,7 @@ class Resamples:
         return torch.full_like(self._discounts, -math.inf).scatter_reduce_(0, steps, values, "amax")
 
     def _blocks(self, cells: Tensor, values: Tensor) -> tuple[Tensor, ...]:
-        sums = values.new_zeros(sum(self._rows) * self._width).index_add_(0, cells, values)
+        sums = values.new_zeros(sum(self._rows) * self._width).scatter_add_(0, cells, values)
         return sums.view(-1, self._width).split(self._rows)  # type: ignore[no-any-return]
 
     def per_decision(self, log_weights: Tensor, signals: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
@@ -111,15 +118,18 @@ class Resamples:
 
         An episode that has ended keeps its last weight in the denominators. A time with no weight adds nothing.
         """
+        if self.horizon == 1:
+            pairs = (self.per_episode(log_weights, signal) for signal in signals)
+            return [(plain, normalised.nan_to_num(0.0)) for plain, normalised in pairs]
         early = self.last[self.lengths < self.horizon]
-        finals, ends = log_weights.take(early), self.step.take(early)
+        finals, ends = _at(log_weights, early), _at(self.step, early)
         # Weights differ by any factor from one time to another, so each time has a scale of its own.
         end_scale = self._largest(ends, finals)
         scale = _shift(torch.maximum(self._largest(self.step, log_weights), end_scale.cummax(0).values))
         end_scale = _shift(end_scale)
-        weights = (log_weights - scale.take(self.step)).exp_()
+        weights = (log_weights - _at(scale, self.step)).exp_()
         running = self._blocks(self._cell, weights)
-        ending = self._blocks(self._cell.take(early), (finals - end_scale.take(ends)).exp())
+        ending = self._blocks(_at(self._cell, early), (finals - _at(end_scale, ends)).exp())
         paid = [self._blocks(self._cell, weights * signal) for signal in signals]
 
         plain = weights.new_zeros(len(signals), self.groups)

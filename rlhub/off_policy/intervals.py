@@ -1,6 +1,7 @@
 """Confidence intervals, from resamples of the episodes and from fits to halves of them."""
 
 import math
+from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
@@ -11,6 +12,7 @@ from rlhub.off_policy.results import Estimate
 _LEAST_IN_A_TAIL = 10
 
 
+@lru_cache(64)
 def student_quantile(level: float, freedom: float) -> float:
     """The t within which Student's distribution has `level` of its mass, for 1 degree of freedom or more."""
     # With t = sqrt(freedom) * tan(angle), the density is a power of the angle's cosine.

@@ -92,7 +92,7 @@ class Study:
         outlasts = resamples.horizon > reach
         judged = torch.minimum(resamples.last, resamples.first + int(reach) - 1) if outlasts else resamples.last
         return verdict.Evidence(
-            weights=Weights.of(log_weights.take(judged)),
+            weights=Weights.of(log_weights.index_select(0, judged)),
             rarity=self._rarity,
             truncated=float(self._backups.cuts.mean()),
             outlasts_discount=outlasts,
