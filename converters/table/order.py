@@ -15,6 +15,7 @@ from rlhub.errors import FormatError, unknown_choice
 from .cells import Cells
 from .columns import Table
 from .fields import Transitions
+from .unordered import warn_of_unordered
 
 _ENVIRONMENT = re.compile(r"(env|environment|worker)[\W_]*(id|idx|index|num|number)|env", re.IGNORECASE)
 _SHARD = re.compile(r"(?<![a-z])(part|shard|chunk)s?(?![a-z])|\d-of-\d", re.IGNORECASE)
@@ -74,6 +75,8 @@ def ordered(data: Transitions, conversion: Conversion) -> Order:
             jumps, are_jumps_rare = _jumps(clock, rows, (np.diff(groups[rows]) == 0) & ~restarts)
         if clock.counts and restarts.sum() * 4 > table.rows and np.ptp(clock.values[rows[1:][restarts]]):
             disorder = int(rows[restarts.argmax() + 1])
+    elif ids and "step" not in data.fields:
+        warn_of_unordered(table, rows, groups, conversion)
     if setting(conversion, "gaps", GAPS) == "join":
         restarts, jumps, slips = restarts & ~slips, np.zeros_like(jumps), np.zeros_like(slips)
     breaks = {cause: np.diff(codes[rows]) != 0 for cause, codes in keys.items()}
