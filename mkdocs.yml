@@ -56,6 +56,7 @@ nav:
   - Concepts: concepts.md
   - Moving over: moving-over.md
   - Tutorials:
+      - From logged decisions to a policy: tutorials/logged-decisions.md
       - Your own PyTorch loop: tutorials/pytorch.md
       - Lightning: tutorials/lightning.md
       - JAX: tutorials/jax.md
