@@ -40,8 +40,13 @@ def _judging(descriptions: Sequence[Mapping[str, Any]], named: Dataset | None) -
     episodes, runs = counted(dataset.num_episodes, "episode"), "the runs" if len(descriptions) > 1 else "the run"
     if all(dataset.digest in (own.get("held_out"), own.get("inputs", {}).get("validation")) for own in descriptions):
         return dataset, f"Off-policy evaluation on the {episodes} that {runs} held out."
-    whose = f"the data of {runs}" if named is None else "the dataset"
-    return dataset, f"Off-policy evaluation on all {episodes} of {whose}."
+    if named is None:
+        return dataset, f"Off-policy evaluation on all {episodes} of the data of {runs}."
+    # A copy of the training data, in another file or with more rows, is another dataset.
+    return (
+        dataset,
+        f"Off-policy evaluation on all {episodes} of the dataset. It holds only if training saw none.",
+    )
 
 
 def _policies(folders: Mapping[str, Path], which: Mapping[str, Any], device: str | None) -> dict[str, Any]:

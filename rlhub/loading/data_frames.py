@@ -35,6 +35,15 @@ def is_data_frame(value: object) -> bool:
     return is_known or hasattr(type(value), "__arrow_c_stream__")
 
 
+def refuse_data_frame(value: object, taker: str) -> None:
+    """For a function that has none of the options that say how a table is read."""
+    if is_data_frame(value):
+        raise ArgumentTypeError(
+            f"{taker} takes a dataset, and not a DataFrame. Load it first, as in rlhub.load_dataset(table, "
+            'map={"observation": [...], "action": ..., "reward": ...}), with bandit=True if each row is an episode.'
+        )
+
+
 def as_source(frame: Any) -> TableSource:
     arrow = import_extra("pyarrow", extra="arrow", purpose="Reading a DataFrame")
     name = type(frame).__name__

@@ -3,6 +3,7 @@
 import inspect
 import math
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, overload
@@ -12,8 +13,10 @@ import torch
 
 from rlhub.core.trees import Array, dotted
 from rlhub.dataset.dataset import Dataset, view_of
+from rlhub.dataset.gather import spread_over
 from rlhub.dataset.scaling import finite_statistics
-from rlhub.errors import UsageError, check_count, check_flag, unknown_choice, wrong_type
+from rlhub.errors import DataWarning, UsageError, check_count, check_flag, unknown_choice, wrong_type
+from rlhub.loading.data_frames import refuse_data_frame
 from rlhub.off_policy import propensities
 from rlhub.off_policy.comparison import ranked
 from rlhub.off_policy.fitting import SETTINGS, Models, fit_config
@@ -31,6 +34,7 @@ from rlhub.training.result import Run
 
 # Smaller than in training, since ten of them are fitted for each policy.
 _HIDDEN_SIZES = (64, 64)
+_ACTIONS_LOOKED_AT, _FEW_VALUES = 2000, 20
 
 
 def _estimators(given: Any) -> list[str]:
@@ -82,6 +86,21 @@ def _bandwidth(given: Any, target: Target) -> Array | None:
     if len(widths) not in (1, len(spread)) or not all(isinstance(v, Real) and 0 < float(v) < math.inf for v in widths):
         raise wrong_type("bandwidth", f"a number above 0, or one for each of the action's {len(spread)}", given)
     return np.broadcast_to(widths.astype(np.float64), spread.shape)
+
+
+def _warn_of_few_values(target: Target) -> None:
+    """Prices and doses are floats, and so load as continuous. Their logged probabilities would be read as densities."""
+    if target.is_discrete:
+        return
+    actions = target.logged_actions(spread_over(target.view, [], most=_ACTIONS_LOOKED_AT))
+    if 1 < (count := len(np.unique(actions, axis=0))) <= min(_FEW_VALUES, len(actions) // _FEW_VALUES):
+        warnings.warn(
+            f"The action is continuous, but takes only {count} values in {len(actions):,} steps. So it has no density, "
+            "and estimates and refusals may mislead. If it is a choice among those values, load it as one: for a "
+            'table, with format_options={"categories": "COLUMN"}.',
+            DataWarning,
+            stacklevel=4,
+        )
 
 
 def _log_propensities(given: Any, models: Models, backups: Backups) -> Array | None:
@@ -161,6 +180,7 @@ def ope(
         raise UsageError("There is no policy to evaluate. Pass one or more.")
     deterministic = None if deterministic is None else check_flag("deterministic", deterministic)
     players = {name: Player(own, deterministic) for name, own in given.items()}
+    refuse_data_frame(dataset, "ope")
     if len(view_of(dataset, "evaluate").lengths) < 2:
         raise UsageError(
             "Intervals compare episodes, and the dataset has only one. If each row is a decision of its own, load it "
@@ -177,6 +197,7 @@ def ope(
     backups = Backups(models.view, config.gamma)
     with seeded(config.seed):
         targets = {name: Target(player, models.dataset) for name, player in players.items()}
+        _warn_of_few_values(next(iter(targets.values())))
         widths = {name: _bandwidth(bandwidth, target) for name, target in targets.items()}
         study = Study(
             models,

@@ -38,6 +38,8 @@ def runs_of(view: View, frames: int, extra_bytes: int) -> Iterator[Steps]:
 
 def observed(steps: Steps, keys: Collection[Key], frames: int, prefix: Key = ()) -> Leaves:
     """These fields with their frame stack, at the steps or with the prefix `next` after them."""
+    if frames == 1 and not prefix:
+        return {key: steps.column(key) for key in keys}
     gather = Gather(steps.view, None, [prefix + key for key in keys], n_step=1, gamma=1, frame_stack=frames)
     read = gather.read(steps)
     return {key: read[prefix + key] for key in keys}
@@ -90,16 +92,27 @@ def _in_the_terms_of(spec: ObsActionSpec, dataset: Dataset) -> Dataset:
     return Dataset(view)
 
 
-class Target:
-    """A player, and the log in its terms. `single` names the fields that a function gets as float32."""
+def _columns_of(view: View) -> list[Key]:
+    """The observation's fields that are each one column of numbers of a table."""
+    fields = view.about["observation_space"].get("subspaces")
+    named = fields.items() if isinstance(fields, dict) else ()
+    return [(*OBSERVATION, name) for name, space in named if space.get("names") == [name] and space["shape"] == [1]]
 
-    def __init__(self, player: Player, dataset: Dataset, single: Collection[Key] = ()) -> None:
+
+class Target:
+    """A player, and the log in its terms. `single` names the fields that a function gets as float32.
+
+    Without it, a function gets a table's numbers as it gets its words: one for each row, and not a row of one.
+    """
+
+    def __init__(self, player: Player, dataset: Dataset, single: Collection[Key] | None = None) -> None:
         actions_of(dataset)  # It refuses data without actions.
-        self.player, self._single, spec = player, single, player.spec
+        self.player, self._single, spec = player, single or (), player.spec
         self.dataset = dataset if spec is None else _in_the_terms_of(spec, dataset)
         self.view, self.leaves = view_behind(self.dataset), actions_of(self.dataset)
         self.space: spaces.Space = self.view.about["action_space"] or {}
         self.is_discrete = self.leaves[0].kind == "category"
+        self._columns = _columns_of(self.view) if single is None and player.policy is None else []
         self._frames, self._infos = (1, ()) if spec is None else (spec.frame_stack, spec.infos)
         if player.policy is not None and spec is not None:
             warn_of_new_words(spec, infos_of(self.dataset, agent_of(player.policy).algorithm.config), "the dataset")
@@ -111,6 +124,7 @@ class Target:
     def _answer(self, steps: Steps, prefix: Key = ()) -> Any:
         keys = [*self.view.keys_under(OBSERVATION), *(leaf.key for leaf in self._infos)]
         leaves = observed(steps, keys, self._frames, prefix)
+        leaves |= {key: leaves[key].reshape(-1) for key in self._columns}
         tree = nest({key: floats_as_single(v) if key in self._single else v for key, v in leaves.items()})
         options: dict[str, Any] = {} if self.player.policy is None else {"deterministic": self.player.deterministic}
         if self._infos:

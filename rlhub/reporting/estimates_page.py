@@ -80,7 +80,8 @@ def estimates_page(found: OffPolicyResult | Ranking) -> str:
 
 def _heading(saved: Saved) -> str:
     dataset, options = saved.conditions["dataset"], saved.conditions["options"]
-    given = "".join(f", {name} {value}" for name, value in options.items())
+    spelt = {name: " ".join(map(str, value)) if isinstance(value, list) else value for name, value in options.items()}
+    given = "".join(f", {name} {value}" for name, value in sorted(spelt.items()))
     episodes = counted(saved.result.episodes, "episode")
     return f"{episodes} of {dataset['name'] or 'a dataset'} ({dataset['digest'][:8]}){given}"
 

@@ -9,13 +9,14 @@ import numpy as np
 from rlhub.dataset.dataset import Dataset, view_behind
 from rlhub.dataset.summary import origin_of
 from rlhub.errors import UsageError, check_count
+from rlhub.loading.data_frames import is_data_frame, refuse_data_frame
 from rlhub.loading.load import load
 from rlhub.loading.request import resolve
 from rlhub.training.registry import find_algorithm, portable
 
 
 def _several(given: Any, kind: str) -> list[Any]:
-    is_one = isinstance(given, str | os.PathLike | Dataset) or not isinstance(given, Iterable)
+    is_one = isinstance(given, str | os.PathLike | Dataset) or is_data_frame(given) or not isinstance(given, Iterable)
     items = [given] if is_one else list(given)
     if not items:
         raise UsageError(f"A sweep needs at least one {kind}, and none was given.")
@@ -24,6 +25,7 @@ def _several(given: Any, kind: str) -> list[Any]:
 
 def _with_name(source: Any) -> tuple[str, Dataset]:
     """A name depends on nothing but its dataset, so that the runs are found again in other company."""
+    refuse_data_frame(source, "A sweep")
     if not isinstance(source, Dataset):
         request = resolve(source, {})
         return request.name, load(request)

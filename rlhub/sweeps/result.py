@@ -9,6 +9,7 @@ from pathlib import Path
 from rlhub.core.progress import logger
 from rlhub.errors import UsageError, unknown_choice
 from rlhub.off_policy.results import Ranking
+from rlhub.off_policy.sentences import choice
 from rlhub.store.staging import new_file
 from rlhub.sweeps.csv_table import as_csv
 from rlhub.sweeps.curves import as_svg
@@ -60,7 +61,7 @@ class Sweep:
     def best(self, dataset: str | None = None) -> Run:
         """The run with the highest off-policy estimate, on the only dataset or on the one that is named.
 
-        Its ranking's `tied` has the runs that the data cannot tell from it. Without any estimate, it is an error.
+        It logs a warning unless the run is clearly ahead of all others and of the log. With no estimate it is an error.
         """
         names = list(dict.fromkeys(group.dataset_name for group in self._groups))
         if dataset is None and len(names) > 1:
@@ -71,6 +72,9 @@ class Sweep:
             raise UsageError("The runs were not ranked by off-policy evaluation. See table(), or sweep with ope=True.")
         if selection.ranking is None or selection.ranking.best is None:
             raise UsageError(f"No run can be called the best. {selection}")
+        ranking, lead = selection.ranking, selection.ranking.lead_over_log
+        if ranking.tied or not (lead and lead.low > 0) or len(ranking.leads) < len(ranking) - 1:
+            logger.warning("%s", " ".join(choice(ranking)))
         return selection.runs[selection.ranking.best]
 
     @property

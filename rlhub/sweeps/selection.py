@@ -171,7 +171,7 @@ def _rank(groups: Sequence[Group], held: Dataset, failures: Mapping[str, str], o
                     left_out.setdefault(str(error), []).append(label)
     notes = [f"Not ranked: {listed(labels, 6)}. {reason}" for reason, labels in left_out.items()]
     if not runs:
-        return _unranked(name, "none can be judged.", " ".join(notes))
+        return _unranked(name, "none can be judged." if notes else "none has finished.", " ".join(notes))
     episodes = counted(held.num_episodes, "held-out episode")
     logger.info("Ranking %s on %s of %s.", counted(len(runs), "run"), episodes, name)
     ranking = rank_runs(runs, folders, held, {"device": groups[0].options.get("device"), **options}, reuses=True)

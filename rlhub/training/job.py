@@ -15,6 +15,7 @@ import torch
 from rlhub.dataset.concat import concatenated
 from rlhub.dataset.dataset import Dataset, view_behind
 from rlhub.errors import UsageError, check_flag, check_text
+from rlhub.loading.data_frames import refuse_data_frame
 from rlhub.loading.load import load_dataset
 from rlhub.replay.transforms import Transform
 from rlhub.samplers import Sampler
@@ -30,6 +31,8 @@ RunLike: TypeAlias = Run | str | os.PathLike[str]
 
 def as_datasets(given: DatasetLike | Sequence[DatasetLike]) -> list[Dataset]:
     several = list(given) if isinstance(given, list | tuple) else [given]
+    for item in several:
+        refuse_data_frame(item, "Training")
     if not several or not all(isinstance(item, Dataset | str | os.PathLike) for item in several):
         raise UsageError(f"Training takes a dataset, its id or its path, or a list of those, not {given!r:.60}.")
     return [item if isinstance(item, Dataset) else load_dataset(item) for item in several]  # type: ignore[arg-type]

@@ -64,7 +64,7 @@ def test_a_table_is_read_by_its_options_and_a_refusal_is_a_result(cli):
     pd.DataFrame({"x": seen, "did": np.arange(40) // 2 % 2, "won": seen * 1.0}).to_csv("new.csv", index=False)
     table = ["new.csv", "--bandit", "--map", "observation=x", "--map", "action=did", "--map", "reward=won"]
     shown = said(cli("eval", "runs/right", *table, "--ope", "--propensity", "0.5", "--set", "estimators=wis"))
-    assert "all 40 episodes of the dataset. The data cannot tell what this policy is worth" in shown
+    assert "all 40 episodes of the dataset. It holds only if training saw none. The data cannot tell" in shown
 
 
 @pytest.mark.parametrize(

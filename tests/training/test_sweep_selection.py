@@ -60,13 +60,14 @@ def test_training_sees_none_of_the_judging_episodes_whichever_it_prefers(sweep, 
     assert drawn == set(kept[140:].tolist())
 
 
-def test_runs_that_act_alike_are_not_told_apart_and_only_new_ones_are_evaluated(sweep, monkeypatch):
+def test_runs_that_act_alike_are_not_told_apart_and_only_new_ones_are_evaluated(sweep, monkeypatch, caplog):
     first = sweep(ope=WEIGHTS_ALONE).rankings["log"]["bc seed 0"]
     asked, ope = [], saved.ope
     monkeypatch.setattr(saved, "ope", lambda policies, *a, **k: asked.append(list(policies)) or ope(policies, *a, **k))
     result = sweep(seeds=[0, 1], ope=WEIGHTS_ALONE)
     assert result.rankings["log"]["bc seed 0"].as_json() == first.as_json()
     assert "but the data cannot tell it from bc seed 1" in text(result)
+    assert (result.best().path.name, "cannot tell it from" in caplog.text) == ("seed-0", True)
     sweep(seeds=[0], ope=WEIGHTS_ALONE | {"level": 0.9})
     sweep(seeds=[0], ope=WEIGHTS_ALONE, steps=31)
     assert asked == [["bc seed 1"], ["bc seed 0"], ["bc seed 0"]]

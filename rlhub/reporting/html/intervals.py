@@ -39,7 +39,10 @@ def _axes(rows: Sequence[Row]) -> Axes | None:
 
 
 def _firm(rows: Sequence[Row]) -> list[Row]:
-    return [row for row in rows if not row.is_faint]
+    """The rows that are drawn whole: those that are not faint, and the narrower half of the others."""
+    widths = [(row.ends[2] - row.ends[0], row) for row in rows if row.is_faint and row.ends]
+    faint = sorted((pair for pair in widths if math.isfinite(pair[0])), key=lambda pair: pair[0])
+    return [*(row for row in rows if not row.is_faint), *(row for _, row in faint[: len(faint) // 2])]
 
 
 def _interval(axes: Axes, ends: tuple[float, float, float], colour: str) -> list[Markup]:
@@ -71,5 +74,6 @@ def chart(header: Sequence[str], rows: Sequence[Row], baseline: Row) -> Markup:
     rows, name, *names = [*rows, baseline], *header
     axes = _axes(rows)
     lines = [[row.name, axes and _drawn(axes, row, baseline), *row.cells] for row in rows]
+    lines[-1] += [None] * (len(names) - len(baseline.cells))
     scale = axes and _strip(*axes.numbers_below(), aria_hidden="true")
     return tag("div", markup.table([name, "", *names], [*lines, [None, scale]]), class_="wide intervals")

@@ -171,7 +171,9 @@ def environment_of(env: EnvLike, own: Mapping[str, Any] | None) -> Mapping[str, 
     """The entry for an id, or for None the data's own. A factory has none."""
     if env is None:
         if own is None:
-            raise SimulatorError("The data names no environment. Pass env= with a Gymnasium id, or use fqe.")
+            raise SimulatorError(
+                "The data names no environment. Pass env= with a Gymnasium id, or use rlhub.ope or eval --ope."
+            )
         return corrected(own)  # type: ignore[no-any-return]
     if lender := dataset_named(env):
         return lender.as_json()["environment"]  # type: ignore[no-any-return]
