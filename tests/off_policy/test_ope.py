@@ -145,7 +145,7 @@ def test_a_ranking_is_best_first_and_its_gains_are_paired(mdp, log):
     assert ranking["near"].estimate.low < ranking["near"].logged.value, "only the pairing tells these two apart"
     assert ranking["worse"] == rlhub.ope(acting(WORSE), log, propensity="p", estimators=["wpdis"])
     assert list(rlhub.ope(list(policies.values()), log, estimators="wis")) == [2, 1, 0]
-    assert [line.split()[0] for line in repr(ranking).splitlines()[1:4]] == list(ranking)
+    assert [line.split()[0] for line in repr(ranking).split("\n\n")[1].splitlines()[1:4]] == list(ranking)
     assert json.loads(json.dumps(ranking.as_json(), allow_nan=False))["policies"][0]["name"] == "better"
 
 
