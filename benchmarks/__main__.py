@@ -16,7 +16,7 @@ import rlhub
 from benchmarks.harness import WORK, describe
 
 SUITES = ("startup", "conversion", "compression", "sampling", "scaling", "limits", "values", "ope", "updates")
-ON_REQUEST = ("full_size", "gpu", "video", "streaming")
+ON_REQUEST = ("full_size", "gpu", "video", "video_floors", "streaming")
 PACKAGES = ("torch", "triton", "torchrl", "jax", "d3rlpy", "cpprb", "minari", "scope-rl")
 
 
