@@ -227,6 +227,8 @@ def _mismatch(key: Key, column: Column | None, values: Array | None) -> str | No
     if decoded_layout(values) != column.decoded:
         return f"has frames of {decoded_layout(values)}, but {column.decoded} in earlier episodes"
     before, now = column.encoding, encoding_of(values)
+    if before != now and "video" in (before, now) and column.decoded:
+        return 'is AV1, H.264 or HEVC video in only some episodes. Load it with images="compressed" or images="raw"'
     if before == now == "raw" and not _is_extra(key) and values.dtype.kind != column.values.dtype.kind:
         before, now = column.values.dtype.name, values.dtype.name
     return f"is {now}, but {before} in earlier episodes" if before != now else None

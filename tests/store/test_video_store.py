@@ -16,7 +16,7 @@ import rlhub
 from benchmarks.writers.images import image_files
 from rlhub.core.video import decoding, scans
 from rlhub.dataset.dataset import view_behind
-from rlhub.errors import DataWarning, DiskSpaceError, StoreError
+from rlhub.errors import DataWarning, DiskSpaceError, FormatError, StoreError
 from rlhub.loading import registry
 from rlhub.plugin import Episode, Format, read_video
 from rlhub.samplers import Epochs, Goals, Offsets, Prioritized, Slices
@@ -25,7 +25,7 @@ from support.buffers import take
 from support.lerobot import make_lerobot
 from support.stored import assert_same_data
 from support.training import assert_alike
-from support.video import decoded, h264, moving_scene, write_video
+from support.video import AV1, HEVC, decoded, h264, moving_scene, write_video
 
 LENGTHS = (11, 3, 14, 9, 13)
 TOP = ("observation", "images", "top")
@@ -286,6 +286,19 @@ def test_frames_that_are_no_such_video_are_compressed_with_a_warning(tmp_path):
     ]
     assert {leaf["encoding"] for leaf in video.manifest["leaves"]} == {"raw", "text", "image", "pixel-lz"}
     assert_same_data(video, raw)
+
+
+@pytest.mark.slow
+def test_a_camera_may_change_its_codec_from_file_to_file(tmp_path):
+    root = make_lerobot(tmp_path / "robot", (9, 9, 9), cameras={"top": 1})
+    files = sorted(root.rglob("*.mp4"))
+    for path, settings in zip(files, (AV1, h264(), HEVC), strict=True):
+        write_video(path, moving_scene(9, 64, 64), **settings)
+    assert_same_data(*both(root))
+    write_video(files[1], moving_scene(9, 64, 64), codec="mpeg4")
+    with pytest.warns(DataWarning), pytest.raises(FormatError, match=r'some episodes\. Load it with images="compr'):
+        rlhub.load_dataset(root, images="video")
+    assert_same_data(rlhub.load_dataset(root, images="compressed"), rlhub.load_dataset(root))
 
 
 def test_a_plug_in_hands_over_video(source, monkeypatch):
