@@ -52,6 +52,7 @@ def source(tmp_path):
         ("sweep", "iql batch_size=64 failed. Give seeds=[0, 1].", "iql batch_size=64 failed. Give --seeds 0,1."),
         ("sweep", "bc validation=0.1 seed 0: Pass validation=.", "bc validation=0.1 seed 0: Pass --validation."),
         ("train", "Pass out=. algo= chooses another.", "Pass --out. --algo chooses another."),
+        ("train", 'Pass impute="mean".', "Pass --set impute=mean."),
         ("train", "Give it, as alpha=VALUE.", "Give it, as --set alpha=VALUE."),
         ("eval", 'As in encoder="FILE.py:NAME".', "As in --encoder FILE.py:NAME."),
         ("finetune", "Pass dataset=, or train with init_from=.", "Pass DATASET, or train with --init-from."),

@@ -41,6 +41,8 @@ def as_flags(message: str, context: click.Context) -> str:
             return _flag(options[name], value) if found["name"] else options[name].opts[0]
         if value == "VALUE" and "assignments" in options:
             return f"--set {found[0]}"
+        if name == "impute" and value:
+            return f"--set {name}={_typed(value)}"
         if is_bare and name in (*arguments, *_OF_TRAINING):
             return name.upper() if name in arguments else f"--{name.replace('_', '-')}"
         return "`rlhub download --refresh`" if found[0] == "refresh=True" else found[0]

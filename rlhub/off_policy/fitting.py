@@ -23,6 +23,7 @@ from rlhub.training.algorithm import Algorithm
 from rlhub.training.categories import with_own_codes
 from rlhub.training.config import Count, Fraction, Natural, Positive, Schedule, ValueConfig, build, names_of
 from rlhub.training.distributed import DistributedContext
+from rlhub.training.features import warn_of_left_out
 from rlhub.training.feed import Feed
 from rlhub.training.idle_settings import idle_in_config, warn_of_idle
 from rlhub.training.info_inputs import with_info_inputs
@@ -143,6 +144,7 @@ class Models:
         """For this log, in its own terms or in a policy's."""
         check_sizes(self.config, members, self.device)
         spec = spec_of(dataset, self.config)
+        warn_of_left_out(spec.observations, view_behind(dataset), self.config, for_new_data=False)
         warn_of_idle(self.config, idle_in_config(self.config, spec), self._given)
         return Networks(spec, self.config, self.device, members)
 

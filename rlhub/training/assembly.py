@@ -105,8 +105,7 @@ def _data(plan: Plan, device: torch.device) -> _Data:
         spec, scaling = inherited_spec(start, whole, config), inherited_reward_scaling(start, config)
     else:
         spec, scaling = spec_of(whole, config), None
-    if plan.saved or start:
-        warn_of_left_out(spec.observations, view_behind(whole), config)
+    warn_of_left_out(spec.observations, view_behind(whole), config)
     parts = [named_like(spec, part, "the dataset", "the run") for part in parts]
     if validation is not None:
         validation = fitted_to(spec, validation, config, "the validation data", "the training data")

@@ -20,6 +20,11 @@ _MOST_LABELS = 1000
 _FEW_LABELS = 100
 
 
+def _is_usable(view: View, key: Key) -> bool:
+    """Whether a field is numbers, or text that varies. Without one, networks need a constant as their input."""
+    return not view.columns[key].dtype.hasobject or len(label_counts(view, key)) > 1
+
+
 def _obstacle(view: View, key: Key, space: Space) -> str | None:
     """Why a field is neither numbers nor categories, and what the user can do about it."""
     column, name = view.columns[key], dotted(key[1:])
@@ -35,7 +40,7 @@ def _obstacle(view: View, key: Key, space: Space) -> str | None:
     counts = label_counts(view, key)
     if other_names(name) and (len(counts) == 1 or any(" " in label for label in counts)):
         return f"it is an instruction. {remedy}"
-    if len(counts) == 1 and len(view.keys_under(OBSERVATION)) > 1:
+    if len(counts) == 1 and any(_is_usable(view, other) for other in view.keys_under(OBSERVATION)):
         return f"it is always {next(iter(counts))!r:.60}. keys= leaves it out of the dataset."
     if len(counts) > max(_FEW_LABELS, sum(counts.values()) / 2):
         return f"it has {len(counts):,} different texts in {view.size:,} steps, like an id or free text. {remedy}"
@@ -80,10 +85,11 @@ def observations_of(view: View, config: Config, known: Collection[TensorSpec] | 
     return leaves
 
 
-def warn_of_left_out(seen: Collection[TensorSpec], view: View, config: Config) -> None:
+def warn_of_left_out(seen: Collection[TensorSpec], view: View, config: Config, *, for_new_data: bool = True) -> None:
+    """Networks that only ever read this view lose nothing with a constant."""
     keys = {leaf.key for leaf in seen}
     for key, space in _observed(view, config).items():
-        if key not in keys:
+        if key not in keys and (for_new_data or space["type"] != "Text" or len(label_counts(view, key)) > 1):
             reason = _obstacle(view, key, space) or "they began to learn without it. To use it, train new ones."
             _warn(f"The networks do not see {dotted(key)}, since {reason}")
 

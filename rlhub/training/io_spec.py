@@ -96,10 +96,9 @@ def spec_of(dataset: Dataset, config: Config, like: ObsActionSpec | None = None)
     if not len(dataset):
         raise UsageError("The dataset is empty: its view selects no episode. Check the selection.")
     observations = observations_of(view, config, like.observations if like else None)
-    if like is None:
+    if like is None and not observations:
         warn_of_left_out(observations, view, config)
-        if not observations:
-            raise UsageError("The observations are all text or bytes, and networks need numbers, categories or frames.")
+        raise UsageError("The observations are all text or bytes, and networks need numbers, categories or frames.")
     actions, space = actions_of(dataset), about["action_space"]
     assert space is not None  # actions_of refuses data without actions.
     return ObsActionSpec(

@@ -147,6 +147,7 @@ def test_an_action_of_several_columns_has_words_for_each():
     np.testing.assert_array_equal(words["hours"], numbers["hours"])
 
 
+@pytest.mark.slow
 def test_an_export_takes_codes_and_has_their_table(tmp_path):
     frame = visits().assign(age=lambda own: own["age"].where(own["age"] > 30))
     policy = rlhub.train(load(frame, missing="keep"), "bc", impute=True, **LEARNING).policy
@@ -278,6 +279,7 @@ class Lights(gymnasium.Env):
         return {"light": "off"}, float(action == self._is_green), True, False, {}
 
 
+@pytest.mark.slow
 def test_a_simulator_may_give_categories(tmp_path):
     dataset = played(Lights(), tmp_path / "log", 20, lambda seen, _: int(seen["light"] == "green"))
     run = rlhub.train(dataset, "iql", out=tmp_path / "run", **LEARNING)
@@ -299,6 +301,17 @@ def test_logs_with_other_numbers_for_their_labels_judge_a_policy(policy):
     frame = trial(300, seed=1).query("site != 'east'")
     frame = pd.concat([frame, frame[:20].assign(dose="a first", cured=0.0)])
     assert rlhub.fqe(policy, load(frame, FEATURES[::-1])) == pytest.approx(1)
+
+
+def test_logs_of_one_category_judge_a_policy_that_knows_more(policy):
+    assert rlhub.fqe(policy, load(trial(200, seed=1).query("site == 'south'"))) == pytest.approx(1)
+
+
+def test_a_constant_category_is_left_out_unless_nothing_else_is_there():
+    frame = visits(4).assign(site="north", ward="a")
+    with pytest.warns(DataWarning, match="site, since it is always 'north'"):
+        assert not rlhub.train(load(frame), "bc", **QUICK).policy.categories
+    assert list(rlhub.train(load(frame, ["site", "ward"]), "bc", **QUICK).policy.categories) == ["site", "ward"]
 
 
 @pytest.mark.slow
