@@ -67,7 +67,7 @@ class Policy(nn.Module):
     def categories(self) -> dict[str, dict[str, int]]:
         """For each observation that is text, the categories that it learnt, and the code of each in an export."""
         return {
-            dotted(leaf.key[1:] or self.observation_names or leaf.key): dict(leaf.vocabulary.codes)
+            dotted(leaf.key[1:] or tuple(self.observation_names or leaf.key)): dict(leaf.vocabulary.codes)
             for leaf in self._spec.observations
             if leaf.labels
         }
