@@ -24,7 +24,7 @@ from rlhub.training.evaluation.early_stopping import choose_monitor, is_score
 from rlhub.training.evaluation.evaluator import Evaluator, prospect_of
 from rlhub.training.evaluation.simulators import Simulator, Simulators
 from rlhub.training.evaluation.vector_envs import check_fit, environment_of, splits_of
-from rlhub.training.features import warn_of_left_out
+from rlhub.training.features import warn_of_large_inputs, warn_of_left_out
 from rlhub.training.feed import Feed
 from rlhub.training.held_out import split_off
 from rlhub.training.idle_settings import idle_in_config, idle_in_schedule, say_idle, warn_of_idle
@@ -105,6 +105,8 @@ def _data(plan: Plan, device: torch.device) -> _Data:
         spec, scaling = inherited_spec(start, whole, config), inherited_reward_scaling(start, config)
     else:
         spec, scaling = spec_of(whole, config), None
+        if not (config.normalize_observations or plan.presets or "normalize_observations" in plan.job.settings):
+            warn_of_large_inputs(spec.observations, view_behind(whole))
     warn_of_left_out(spec.observations, view_behind(whole), config)
     parts = [named_like(spec, part, "the dataset", "the run") for part in parts]
     if validation is not None:

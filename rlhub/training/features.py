@@ -5,19 +5,25 @@ import warnings
 from collections.abc import Collection
 from dataclasses import replace
 
+import numpy as np
+
 from rlhub.core import spaces
 from rlhub.core.episode import OBSERVATION
+from rlhub.core.images import is_image
+from rlhub.core.progress import logger
 from rlhub.core.spaces import Space
 from rlhub.core.trees import Key, dotted
+from rlhub.dataset.scaling import finite_statistics
 from rlhub.dataset.view import View
 from rlhub.errors import DataWarning
 from rlhub.training.categories import MISSING, label_counts
 from rlhub.training.config import Config
 from rlhub.training.info_inputs import is_named, other_names
-from rlhub.training.tensor_spec import TensorSpec, labelled, observation_spec
+from rlhub.training.tensor_spec import TensorSpec, as_filled_in, labelled, observation_spec
 
 _MOST_LABELS = 1000
 _FEW_LABELS = 100
+_LARGEST_RAW_INPUT = 50
 
 
 def _is_usable(view: View, key: Key) -> bool:
@@ -92,6 +98,21 @@ def warn_of_left_out(seen: Collection[TensorSpec], view: View, config: Config, *
         if key not in keys and (for_new_data or space["type"] != "Text" or len(label_counts(view, key)) > 1):
             reason = _obstacle(view, key, space) or "they began to learn without it. To use it, train new ones."
             _warn(f"The networks do not see {dotted(key)}, since {reason}")
+
+
+def warn_of_large_inputs(seen: Collection[TensorSpec], view: View) -> None:
+    """For networks that see raw numbers, where an age or a price drowns the other features."""
+    for leaf in seen:
+        if leaf.kind == "vector" and not is_image(np.dtype(leaf.dtype), leaf.shape):
+            stats = finite_statistics(as_filled_in(view, leaf), leaf.key)
+            if (largest := np.maximum(stats["max"], -stats["min"].astype(float)).max()) > _LARGEST_RAW_INPUT:
+                logger.warning(
+                    "%s reaches %.4g, and this algorithm's default leaves it unscaled, so it may learn nothing. "
+                    "Pass normalize_observations=True.",
+                    dotted(leaf.key),
+                    largest,
+                )
+                return
 
 
 def warn_of_new_labels(seen: Collection[TensorSpec], view: View, subject: str) -> None:

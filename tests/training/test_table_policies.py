@@ -328,3 +328,15 @@ def test_a_function_names_actions_that_are_numbers_by_their_value():
     assert [rlhub.fqe(lambda seen, dose=dose: np.full(len(seen), dose), dataset) for dose in (1.0, "2")] == [0, 1]
     with pytest.raises(UsageError, match="integers could be those, or their places"):
         rlhub.fqe(lambda seen: np.full(len(seen), 1), dataset)
+
+
+def test_large_numbers_are_named_where_only_a_default_leaves_them_unscaled(caplog):
+    def is_told(features, algo="cql", **settings):
+        caplog.clear()
+        rlhub.train(load(visits(), features), algo, **QUICK, **settings)
+        return "observation.age reaches 79, and" in caplog.text
+
+    assert is_told(FEATURES)
+    assert not is_told(("site", "smokes"))
+    assert not is_told(FEATURES, "iql")
+    assert not any(is_told(FEATURES, normalize_observations=choice) for choice in (True, False))
