@@ -60,5 +60,6 @@ $(VENV)/.bench: $(VENV)/.oracles
 $(LEROBOT)/.installed:
 	micromamba create --quiet --yes --prefix $(abspath $(LEROBOT)) --override-channels --channel conda-forge \
 		python=3.12 pip "pytorch=2.13.0=cpu*" torchvision=0.28 ffmpeg=8
-	$(LEROBOT)/bin/python -m pip install --quiet "lerobot[lancedb-convert]==0.7.1" lancedb==0.42.1 torchcodec==0.13.0
+	$(LEROBOT)/bin/python -m pip install --quiet "lerobot[lancedb-convert]==0.7.1" lerobot-lancedb==0.3.1 \
+		lancedb==0.42.1 torchcodec==0.13.0 av==15.1.0 datasets==5.2.0 pandas==3.1.2 pyarrow==27.0.0
 	touch $@

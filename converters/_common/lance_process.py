@@ -4,6 +4,7 @@ Its arguments are the table's folder, the column of blobs or "", and the columns
 gets the name of the `data_file` that describes its blob.
 """
 
+import sqlite3  # noqa: F401 - Lance needs it, and conda's fails once pyarrow has loaded the system's C++ library
 import sys
 from collections.abc import Iterator
 from pathlib import PurePosixPath

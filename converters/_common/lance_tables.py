@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 
 from rlhub.core.limits import ARRAY, check_expansion
 from rlhub.core.source import CHUNK_BYTES, Source, check_name
-from rlhub.errors import FormatError, import_extra
+from rlhub.errors import FormatError, MissingExtraError, import_extra
 
 _NEEDED = re.compile(r"_versions/[^/]+|_deletions/[^/]+|data/[^/]+\.lance")
 _INLINE, _PACKED, _DEDICATED = range(3)
@@ -47,7 +47,12 @@ def read_lance(source: Source, name: str, scratch: Path | None, left_out: Collec
             (link := Path(folder, file)).parent.mkdir(exist_ok=True)
             link.symlink_to(source.path(f"{name}/{file}").absolute())
             stored += link.stat().st_size
-        if problem := _run([folder, blobs, *left_out], rows, label, stored):
+        problem = _run([folder, blobs, *left_out], rows, label, stored)
+        if problem.startswith(("ImportError", "ModuleNotFoundError")):
+            raise MissingExtraError(
+                f"Reading Lance tables needs pylance, which is broken ({problem}). Install it again."
+            )
+        if problem:
             raise FormatError(
                 f"{label} cannot be read ({problem.replace(folder.lstrip('/'), name)}). "
                 "If the copy is complete, a newer pylance may read it."

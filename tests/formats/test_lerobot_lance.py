@@ -9,7 +9,7 @@ import pytest
 
 from rlhub.errors import FormatError, LimitError, MissingExtraError, RlhubError, UsageError
 
-from support.files import files_in
+from support.files import files_in, written
 from support.lerobot import edit_info, make_lerobot
 from support.stored import assert_same_data, lengths, load
 from support.streams import served
@@ -105,6 +105,12 @@ def test_a_table_may_not_unpack_without_bound(root, monkeypatch):
 def test_the_extra_is_named(root, monkeypatch):
     monkeypatch.setitem(sys.modules, "lance", None)
     with pytest.raises(MissingExtraError, match=r"rlhub\[lance\]"):
+        load(root)
+
+
+def test_a_broken_extra_is_not_called_a_bad_table(root, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(written(tmp_path / "site/lance.py", b"import absent").parent))
+    with pytest.raises(MissingExtraError, match=r"pylance, which is broken.*absent"):
         load(root)
 
 
