@@ -48,7 +48,7 @@ def as_arrow(values: Array) -> Any:
     if values.ndim == 2:
         return pyarrow.FixedSizeListArray.from_arrays(items, values.shape[1])
     for size in reversed(values.shape[1:]):
-        items = pyarrow.ListArray.from_arrays(np.arange(0, len(items) + 1, size, np.int32), items)
+        items = pyarrow.ListArray.from_arrays(np.arange(0, len(items) + 1, size, dtype=np.int32), items)
     return items
 
 
