@@ -161,6 +161,11 @@ def write_json(path: Path, value: Any) -> FileEntry:
     return {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()}
 
 
+def has_links(manifest: Manifest) -> bool:
+    """Whether these are a stream's tables, whose frames are in the files of another format."""
+    return any("linked" in leaf for leaf in manifest["leaves"])
+
+
 def is_store(path: Path) -> bool:
     """Whether a folder is a finished store. One with a journal is not: a recording has more episodes for it."""
     return os.path.isfile(path / MANIFEST) and not os.path.exists(path / JOURNAL)

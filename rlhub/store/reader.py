@@ -22,7 +22,7 @@ from rlhub.core.video.packets import Track
 from rlhub.core.video.scans import Scan
 from rlhub.core.wording import listed
 from rlhub.errors import RlhubError, StoreError
-from rlhub.store.manifest import MANIFEST, FileEntry, LeafEntry, checksum, how_to_mend, read_manifest
+from rlhub.store.manifest import MANIFEST, FileEntry, LeafEntry, checksum, has_links, how_to_mend, read_manifest
 from rlhub.store.packing import PACKINGS, CorruptFrameError, Entries, unpack_frames
 from rlhub.store.video_encoding import stored_track
 
@@ -172,6 +172,8 @@ class Store:
         self.manifest = read_manifest(path)
         if digest not in (None, self.manifest["digest"]):
             raise StoreError(f"The store {path} was replaced by other data since it was opened. Load it again.")
+        if not self.address and has_links(self.manifest):
+            raise StoreError(f"{path} has only a stream's tables. Load the stream by its address, and save() it.")
         with _reading(path):
             if problems := _size_problems(path, self.own_files):
                 raise _damaged(path, listed(problems))

@@ -14,7 +14,7 @@ from rlhub.fetch.files import NotFoundError, StartOverError
 from rlhub.fetch.ranges import RangeFile, Version, range_file
 from rlhub.fetch.remote import RemoteSource
 from rlhub.store.disk import link_or_copy
-from rlhub.store.manifest import MANIFEST, FileEntry, Manifest, how_to_mend, read_manifest
+from rlhub.store.manifest import MANIFEST, FileEntry, Manifest, has_links, how_to_mend, read_manifest
 from rlhub.streaming.record import Record
 from rlhub.streaming.store import is_tensordicts, streamed_files
 
@@ -70,6 +70,8 @@ class PinningSource(RemoteSource, StreamedSource):
             self._file(MANIFEST).discard()
             problem = str(error).replace(how_to_mend(folder), "Ask its publisher for a sound copy.")
             raise FormatError(problem.replace(str(folder), self.name)) from error
+        if has_links(manifest):
+            raise FormatError(f"{self.name} has only a stream's tables. Publish what save() writes of that stream.")
         streamed = streamed_files(manifest)
 
         def take(name: str) -> None:

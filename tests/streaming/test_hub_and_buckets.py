@@ -31,6 +31,7 @@ def test_a_pushed_store_streams_and_downloads(signed_in, local, cli):
         rlhub.push(local, "lab/cubes", format="stor", licence="mit")
 
 
+@pytest.mark.slow
 def test_one_form_replaces_the_other_and_no_commit_shows_a_part(signed_in, local, monkeypatch):
     monkeypatch.setattr("rlhub.sharing.upload.FILES_A_COMMIT", 15)
     part = rlhub.load_dataset(local.path, keys=["observation.camera", "action"], max_episodes=1)

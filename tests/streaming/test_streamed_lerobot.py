@@ -10,7 +10,7 @@ import pytest
 
 import rlhub
 from benchmarks.writers.images import image_files
-from rlhub.errors import DamagedFileError, DownloadError, FormatError, UsageError
+from rlhub.errors import DamagedFileError, DownloadError, FormatError, RlhubError, UsageError
 from rlhub.store.cache import size_of
 
 from support.files import files_in
@@ -150,6 +150,14 @@ def test_other_pictures_of_the_same_sizes_give_another_digest(server, root):
     server.files[f"/data/{TOP}"] = server.files[f"/data/{TOP}"].replace(b"x264", b"y264")
     with pytest.raises(UsageError, match="saved with dataset"):
         rlhub.ReplayBuffer(rlhub.load_dataset(address, stream=True, refresh=True), 2).load_state_dict(state)
+
+
+def test_a_streams_tables_are_not_taken_for_a_store(server, root, cache):
+    rlhub.load_dataset(served(server, make_lerobot(root, (5, 4), cameras={"top": 2})), stream=True)
+    (tables,) = cache.glob("streams/*/tables-*/*")
+    for source, stream in ((tables, False), (served(server, tables, "tables"), True)):
+        with pytest.raises(RlhubError, match=r"only a stream's tables.*save\(\)"):
+            rlhub.load_dataset(source, stream=stream)
 
 
 def test_a_saved_store_has_the_statistics_of_depth_video(server, root, tmp_path):
