@@ -54,11 +54,11 @@ def assert_same_output(printed, shown):
     assert numbers == pytest.approx(shown_numbers, **TOLERANCE), printed
 
 
-def only_check(source, *, revision=None, **options):
+def only_check(source, *, revision=None, stream=False, **options):
     """Stands in for load_dataset where the data cannot be had."""
     options = checked_options(**options)
     if registry.listed_spec(source):
-        request = resolve(source, options, revision)
+        request = resolve(source, options, revision, stream=stream)
         convert.check_options(registry.find_format(request.spec.format), request)
     else:
         assert re.search(r"[./]", source), f"{source} is neither an id nor a path"
