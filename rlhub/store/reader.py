@@ -20,6 +20,7 @@ from rlhub.core.trees import Array, Key, aligned_bytes, dotted, starts_of
 from rlhub.core.video.decoding import decoded
 from rlhub.core.video.packets import Track
 from rlhub.core.video.scans import Scan
+from rlhub.core.video.spares import spare_bytes
 from rlhub.core.wording import listed
 from rlhub.errors import RlhubError, StoreError
 from rlhub.store.manifest import MANIFEST, FileEntry, LeafEntry, checksum, has_links, how_to_mend, read_manifest
@@ -154,7 +155,7 @@ class VideoLeaf(BlobLeaf):
 
     def take(self, rows: Array) -> Array:
         frames = self._scan.frames(rows, self.array, self.track)
-        return decoded(self.track, self.packets(rows)) if frames is None else frames
+        return decoded(self.track, self.packets(rows), spare_bytes) if frames is None else frames
 
     def read(self, starts: Array, ends: Array) -> list[memoryview]:
         data = self._part("bytes").data

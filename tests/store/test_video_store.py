@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -14,7 +15,7 @@ from tensordict import TensorDict
 
 import rlhub
 from benchmarks.writers.images import image_files
-from rlhub.core.video import decoding, scans
+from rlhub.core.video import decoding, scans, spares
 from rlhub.dataset.dataset import view_behind
 from rlhub.errors import DataWarning, DiskSpaceError, FormatError, StoreError
 from rlhub.loading import registry
@@ -147,6 +148,19 @@ def test_a_batch_takes_one_pass_for_each_key_frame(tmp_path, passes):
     passes.clear()
     video[[2, 33]]
     assert sorted(passes) == [0, 32]
+
+
+def test_a_batchs_memory_is_used_again_only_once_nothing_refers_to_it(stores, monkeypatch):
+    monkeypatch.setattr(spares, "_LEAST_BYTES", 1)
+    monkeypatch.setattr(spares, "_SPARES", deque(maxlen=4))
+    (video, raw), batch = stores, stores[0][[40, 3, 20]]
+    corner, address = batch[TOP][2, :9].numpy()[:, :9], batch[TOP].data_ptr()
+    del batch
+    assert all(video[[45, 1, 30]][TOP].data_ptr() != address for _ in range(3))
+    assert np.array_equal(corner, raw[20][TOP][:9, :9])
+    del corner
+    assert address in [memory.ctypes.data for memory in spares._SPARES]
+    assert address in [video[[45, 1, 30]][TOP].data_ptr() for _ in range(4)]
 
 
 def test_a_scan_does_not_go_back_to_the_key_frame_for_each_row(tmp_path, passes, monkeypatch):

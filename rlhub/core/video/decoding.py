@@ -3,7 +3,7 @@
 import math
 import multiprocessing
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -140,10 +140,10 @@ class _Pass(NamedTuple):
     """Whether it leaves the decoder fit for the next pass, with the parameters that it began with."""
 
 
-def decoded(track: Track, packets: Array) -> Array:
+def decoded(track: Track, packets: Array, memory: Callable[[int], Array] = aligned_bytes) -> Array:
     """The frames of these packets, which may have any shape."""
     dtype, shape = track.layout
-    out = aligned_bytes(packets.size * math.prod(shape) * dtype.itemsize).view(dtype).reshape(-1, *shape)
+    out = memory(packets.size * math.prod(shape) * dtype.itemsize).view(dtype).reshape(-1, *shape)
     decode([Wanted(track, packets.reshape(-1), out)])
     return out.reshape(packets.shape + shape)
 
