@@ -7,6 +7,7 @@ import numpy as np
 from rlhub.core.format import Conversion
 from rlhub.core.guesses import with_map
 from rlhub.core.trees import Array
+from rlhub.errors import FormatError
 
 from .columns import Table
 
@@ -16,15 +17,17 @@ _SHARE_GOING_BACK = 0.25
 
 def _moments(table: Table, name: str) -> tuple[Array, Array] | None:
     """Values that sort by time, and where they are missing, if the column holds dates."""
-    if str(table.time_unit(name)).startswith("datetime"):
-        cells = table.anything(name)
-    elif re.search(r"time|date", name, re.IGNORECASE):
-        cells = table.text(name)
-        if not re.match(r"\d{4}-\d\d-\d\d", str(cells.values[cells.gaps.argmin()])):
-            return None
-    else:
+    try:
+        is_typed = str(table.time_unit(name)).startswith("datetime")
+    except FormatError:  # Files that differ in their unit of time do not compare.
         return None
-    return (cells.values.reshape(-1), cells.gaps) if cells.values.size == table.rows else None
+    if not is_typed and not re.search(r"time|date", name, re.IGNORECASE):
+        return None
+    cells = table.anything(name)
+    is_written = cells.is_text and re.match(r"\d{4}-\d\d-\d\d", str(cells.values[cells.gaps.argmin()]))
+    if not (is_typed or is_written) or cells.values.size != table.rows:
+        return None
+    return cells.values.reshape(-1), cells.gaps
 
 
 def warn_of_unordered(table: Table, rows: Array, groups: Array, conversion: Conversion) -> None:

@@ -1,6 +1,7 @@
 """Choosing among a sweep's runs without a simulator: by off-policy evaluation, on episodes that they were not given."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from rlhub.core.episode import REWARD
 from rlhub.core.progress import logger
 from rlhub.core.wording import counted, listed
 from rlhub.dataset.dataset import Dataset, view_behind
-from rlhub.errors import RlhubError, UsageError, wrong_type
+from rlhub.errors import RlhubError, StoreError, UsageError, wrong_type
 from rlhub.off_policy import propensities
 from rlhub.off_policy.ope import check_options
 from rlhub.off_policy.q_fit import Backups
@@ -101,8 +102,11 @@ def _obstacle(dataset: Dataset, validation: float | Dataset) -> str | None:
 
 def _earlier_validations(group: Group) -> set[float | str | None]:
     """What the runs on this dataset that are in the sweep's folder hold out: a share, a digest or nothing."""
-    found = next(iter(group.folders.values())).parents[1].glob("*/seed-*/run.json")
-    return {RunFolder(path.parent).description().get("inputs", {}).get("validation") for path in found}
+    found = set()
+    for path in next(iter(group.folders.values())).parents[1].glob("*/seed-*/run.json"):
+        with suppress(StoreError):  # A damaged run matters only if it is one of this call's, and is reported then.
+            found.add(RunFolder(path.parent).description().get("inputs", {}).get("validation"))
+    return found
 
 
 def _share(groups: Sequence[Group], request: Request) -> float | None:
@@ -192,9 +196,10 @@ def _select(groups: Sequence[Group], failures: Mapping[str, str], request: Reque
         return _unranked(name, "they began with no episodes held out.", "Choose another folder.")
     try:
         return _rank(groups, _held_out(dataset, validations[0]), failures, request.options)
-    except RlhubError as error:  # The runs are worth having without a ranking.
-        logger.warning("The off-policy evaluation of %s failed. %s", name, error)
-        return _unranked(name, f"it failed. {error}", "The runs are kept, so the next call only evaluates them.")
+    except Exception as error:  # The runs are worth having without a ranking, whatever a user's policy raises.
+        problem = str(error) if isinstance(error, RlhubError) else repr(error)
+        logger.warning("The off-policy evaluation of %s failed. %s", name, problem)
+        return _unranked(name, f"it failed. {problem}", "The runs are kept, so the next call only evaluates them.")
 
 
 def selections_of(groups: Sequence[Group], failures: Mapping[str, str], request: Request) -> dict[str, Selection]:

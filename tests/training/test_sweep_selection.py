@@ -80,6 +80,13 @@ def test_no_run_is_best_where_the_data_cannot_tell(sweep):
         result.best()
 
 
+def test_an_evaluation_that_fails_costs_no_run(sweep, monkeypatch):
+    monkeypatch.setattr(saved, "ope", lambda *_, **__: 1 / 0)
+    result = sweep()
+    assert (len(result.runs), result.rankings) == (1, {})
+    assert "it failed. ZeroDivisionError" in text(result)
+
+
 def test_a_folder_that_trained_on_everything_goes_on_so(sweep):
     with pytest.raises(UsageError, match="sweep with ope=True"):
         sweep(ope=False).best()
