@@ -13,7 +13,7 @@ from rlhub.cli.config import ListArgument, Structured
 from rlhub.cli.datasets import expanded
 from rlhub.cli.off_policy import ope_options, propensity_option
 from rlhub.cli.options import Resolver, dataset_options, pairs
-from rlhub.cli.output import complain, echo, json_option, print_json
+from rlhub.cli.output import complain, echo, for_command, json_option, print_json
 from rlhub.cli.settings import start_options, training_options
 from rlhub.core.progress import logger
 from rlhub.errors import UsageError
@@ -131,7 +131,7 @@ def sweep(
         rankings = {name: ranking.as_json() for name, ranking in ended.rankings.items()}
         print_json({"path": out, "scores": ended.table(), "rankings": rankings, "failures": failures})
     else:
-        echo(ended.table())
+        echo(for_command(str(ended.table())))
     if failures:
         raise SystemExit(1)
 

@@ -191,7 +191,7 @@ def _select(groups: Sequence[Group], failures: Mapping[str, str], request: Reque
         return _unranked(name, "they hold out different episodes.")
     if not request.is_wanted and (obstacle := _obstacle(dataset, validations[0] or _SHARE)):
         elsewhere = " in another folder" * (validations[0] is None)
-        return _unranked(name, f"{obstacle}.", f"To try it anyway{elsewhere}, pass ope=True, or --ope.")
+        return _unranked(name, f"{obstacle}.", f"To try it anyway{elsewhere}, pass ope=True.")
     if validations[0] is None:
         return _unranked(name, "they began with no episodes held out.", "Choose another folder.")
     try:

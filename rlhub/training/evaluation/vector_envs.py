@@ -172,7 +172,7 @@ def environment_of(env: EnvLike, own: Mapping[str, Any] | None) -> Mapping[str, 
     if env is None:
         if own is None:
             raise SimulatorError(
-                "The data names no environment. Pass env= with a Gymnasium id, or use rlhub.ope or eval --ope."
+                "The data names no environment. Pass env= with a Gymnasium id, or use `rlhub eval --ope`."
             )
         return corrected(own)  # type: ignore[no-any-return]
     if lender := dataset_named(env):
