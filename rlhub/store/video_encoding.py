@@ -14,7 +14,7 @@ from rlhub.store.file_writer import Output
 from rlhub.store.manifest import LeafEntry
 
 _BYTES_AT_ONCE = 2 << 20
-_PARTS = {
+_PARTS: dict[str, Array] = {
     "bytes": np.empty(0, np.uint8),
     "ends": np.empty(0, np.int64),
     "packets": np.empty((0, 3), np.int32),  # Its lead, its frame and its checksum.
