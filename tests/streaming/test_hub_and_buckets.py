@@ -20,6 +20,7 @@ def signed_in(hub, monkeypatch):
     return hub
 
 
+@pytest.mark.slow
 def test_a_pushed_store_streams_and_downloads(signed_in, local, cli):
     address = cli("push", local.path, "lab/cubes", "--as", "store", "--licence", "mit").stdout.strip()
     streamed = rlhub.load_dataset(address, stream=True)
@@ -60,6 +61,7 @@ def test_an_expired_address_and_a_rate_limit(hub, local, monkeypatch):
     assert sum(waits) == 301
 
 
+@pytest.mark.slow
 def test_many_requests_at_once_ask_the_hub_once(hub, local):
     hub.add_repository("lab/cubes", local.path)
     streamed = rlhub.load_dataset("hf://lab/cubes", stream=True, keys=["observation.camera"])

@@ -37,7 +37,12 @@ def noise(count):
 
 @pytest.mark.parametrize(
     ("version", "options"),
-    [("v2.0", {}), ("v2.1", {"image_size": (20, 24), "split": "test"}), ("v3.0", {}), ("v3.0", {"max_episodes": 3})],
+    [
+        pytest.param("v2.0", {}, marks=pytest.mark.slow),
+        ("v2.1", {"image_size": (20, 24), "split": "test"}),
+        ("v3.0", {}),
+        pytest.param("v3.0", {"max_episodes": 3}, marks=pytest.mark.slow),
+    ],
 )
 def test_it_equals_the_local_copy(server, root, version, options, tmp_path):
     make_lerobot(root, version=version, cameras={"top": 2, "wrist": 5})
@@ -132,6 +137,7 @@ def pictures(episode, steps):
 @pytest.mark.parametrize(
     ("version", "options", "limit"), [("v2.1", {}, "1GB"), ("v3.0", {"image_size": 24}, "1GB"), ("v3.0", {}, "0")]
 )
+@pytest.mark.slow
 def test_images_in_parquet(server, root, version, options, limit, monkeypatch):
     monkeypatch.setenv("RLHUB_STREAM_CACHE", limit)
     make_lerobot(root, (30,) * 4, version=version, columns={"observation.image": pictures})
@@ -160,6 +166,7 @@ def test_a_streams_tables_are_not_taken_for_a_store(server, root, cache):
             rlhub.load_dataset(source, stream=stream)
 
 
+@pytest.mark.slow
 def test_a_saved_store_has_the_statistics_of_depth_video(server, root, tmp_path):
     make_lerobot(root, (5, 4), cameras={"top": 2})
     codes = np.random.default_rng(0).integers(0, 4096, (9, 64, 64), np.uint16)

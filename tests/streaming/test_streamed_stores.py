@@ -45,6 +45,7 @@ def test_views_mixes_copies_and_pickles(streamed, local, tmp_path):
 
 
 @pytest.mark.parametrize("images", ["compressed", "video"])
+@pytest.mark.slow
 def test_encoded_frames(server, tmp_path, images):
     root = make_lerobot(tmp_path / "robot", (9, 40, 7), cameras={"top": 2})
     local = rlhub.load_dataset(root, images=images)
@@ -76,6 +77,7 @@ def test_later_batches_are_fetched_ahead_in_merged_requests(server, streamed, lo
         assert_same_batch(buffer.sample(), expected.sample())
 
 
+@pytest.mark.slow
 def test_rows_that_the_cache_lost_are_fetched_ahead_again(streamed, local, cli, monkeypatch):
     buffer, expected = (rlhub.ReplayBuffer(dataset, 2, keys=CAMERA, sampler=Epochs()) for dataset in (streamed, local))
     for turn in range(6 + 2):
