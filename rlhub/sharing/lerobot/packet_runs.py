@@ -53,7 +53,7 @@ def _add_episode(runs: list[Run], track: Track, packets: Array, steps: int) -> N
     clip = track.clips_of(key)
     if clip != track.clips_of(last) or (np.diff(frames) != 1).any():
         raise CannotCopyError("an episode skips or repeats frames of its video, or changes its codec's settings")
-    codec = track.codecs[track.clip_codecs[clip]]
+    codec = track.codecs[int(track.clip_codecs[clip])]
     if not fits_mp4(codec):
         raise CannotCopyError("its video lacks the header that MP4 needs")
 
