@@ -145,7 +145,7 @@ class Ranking(Mapping[Any, OffPolicyResult]):
     """Several policies' results, best first. It maps a dict's keys, or a list's places, to each `OffPolicyResult`.
 
     The policies with a recommended estimate come first, in its order. The others follow in the order of their first
-    defined estimate among `fqe`, `wdr`, `wpdis`, `wis`, `dr`, `pdis` and `is`, which is only a guess.
+    defined estimate among `fqe`, `wdr`, `wis`, `dr`, `wpdis`, `pdis` and `is`, which is only a guess.
 
     Example:
         >>> import numpy as np, pandas as pd, rlhub

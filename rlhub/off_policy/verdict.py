@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from rlhub.off_policy.importance import MOST_STANDARD_ERRORS, Weights
 from rlhub.off_policy.q_fit import QFit
 
-PREFERRED = ("wdr", "wpdis", "wis", "dr", "pdis", "is")
-"""The estimators that can be recommended, in order."""
+PREFERRED = ("wdr", "wis", "dr", "wpdis", "pdis", "is")
+"""The estimators that can be recommended, in order. The last three miss more often where rewards come late."""
 
 _LEAST_SIZE = 100
 _LEAST_EVENTS = 5
@@ -78,7 +78,8 @@ def recommendation(evidence: Evidence, estimators: Collection[str]) -> tuple[str
     if chosen := next((name for name in PREFERRED if name in estimators and name not in unfit), None):
         return chosen, []
     bias = " Nothing measures the bias of FQE." if "fqe" in estimators else ""
-    return None, [f"None of the estimators that were asked for has an interval that holds here.{bias} Add wpdis."]
+    fitting = next(name for name in PREFERRED if name not in unfit)
+    return None, [f"None of the estimators that were asked for has an interval that holds here.{bias} Add {fitting}."]
 
 
 def notes(evidence: Evidence) -> list[str]:

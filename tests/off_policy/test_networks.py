@@ -61,7 +61,7 @@ def test_fitted_q_trains_until_it_settles_or_says_that_it_did_not(corridor):
     assert (found.converged, found.recommended) == (True, "wdr")
     assert (found["fqe"].value, found["wdr"].value) == pytest.approx((1.4, 1.4), abs=0.02)
     hasty = rlhub.ope(mostly, corridor, gamma=0.5, propensity=0.5, steps=20, **SMALL)
-    assert (hasty.converged, hasty.recommended) == (False, "wpdis")
+    assert (hasty.converged, hasty.recommended) == (False, "wis")
     assert "did not converge" in hasty.notes[0]
     with pytest.warns(UserWarning, match="did not converge"):
         assert type(rlhub.fqe(mostly, corridor, steps=20, hidden_sizes=(8,))) is float

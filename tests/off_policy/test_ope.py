@@ -215,7 +215,7 @@ def test_cut_episodes_are_valued_by_their_steps_and_fqe_goes_on(log_of):
     assert "fqe" not in found.gains
     assert "FQE goes on past the cuts" in " ".join(found.notes)
     endless = rlhub.ope(always(0.5, 0.5), ds, gamma=1, propensity=0.5)
-    assert (endless.converged, endless.recommended, endless.estimate.value) == (False, "wpdis", pytest.approx(3))
+    assert (endless.converged, endless.recommended, endless.estimate.value) == (False, "wis", pytest.approx(3))
     assert np.isnan(endless["fqe"].value)
 
 
