@@ -48,7 +48,8 @@ def _numeric(features: Features) -> dict[str, int]:
 
 def episode_statistics(features: Features, episodes: Array) -> dict[str, Array]:
     """The `stats` columns of the episode table, from which LeRobot's tools work out those of a part."""
-    table, columns = features.table, {}
+    table = features.table
+    columns: dict[str, Array] = {}
     starts, lengths = table.starts[episodes], table.lengths[episodes]
     frames = max(_LEAST_FRAMES_AN_EPISODE, _FRAMES // len(table.lengths))
     for name, width in _numeric(features).items():

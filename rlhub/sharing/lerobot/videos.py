@@ -81,7 +81,8 @@ def _by_file(runs: list[Run]) -> Iterator[list[Run]]:
 
 
 def _copy(features: Features, name: str, runs: list[Run], folder: Path) -> Clips:
-    files, first_frames = [], []
+    files: list[int] = []
+    first_frames: list[int] = []
     with progress_bar(f"Copying {name}", sum(run.size for run in runs), "B") as bar:
         for number, group in enumerate(_by_file(runs)):
             with new_file(folder / path_of("video", number, name)) as file:
