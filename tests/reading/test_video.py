@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from rlhub.core.video.files import Video
-from rlhub.errors import DamagedFileError, FormatError, LimitError, MissingExtraError
+from rlhub.errors import DamagedFileError, FormatError, LimitError
 
 from support.video import FPS, decoded, frame_numbers, numbered_frames, write_video
 
@@ -66,12 +66,6 @@ def test_a_broken_packet_is_named_by_its_frame(tmp_path, codec):
     path.write_bytes(data[: packet.pos] + bytes(packet.size) + data[packet.pos + packet.size :])
     with pytest.raises(DamagedFileError, match=r"frame 6 of bad\.mp4 cannot be decoded"):
         Video(path, "bad.mp4", "bad.mp4").frames(np.arange(12))
-
-
-def test_an_old_pyav_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(av, "__version__", "15.1.0")
-    with pytest.raises(MissingExtraError, match=r"PyAV 17 or newer, and 15\.1\.0 is installed"):
-        Video(write_video(tmp_path / "a.mp4", numbered_frames(range(3))), "a.mp4")
 
 
 def test_a_list_of_other_files_is_not_followed(tmp_path):

@@ -16,9 +16,8 @@ from rlhub.core.trees import Array, aligned_bytes
 from rlhub.core.video import old_pyav
 from rlhub.core.video.packets import DEEP_GREY, Codec, Track, by_track, numbers_in
 from rlhub.core.video.units import earlier_start, is_disposable, parameter_sets
-from rlhub.errors import FormatError, MissingExtraError, import_extra
+from rlhub.errors import FormatError, import_extra
 
-_LEAST_PYAV = 17
 _IDLE_DECODERS = 4
 """For each thread. One holds a few frames."""
 _BYTES_AT_ONCE = 32 << 20
@@ -28,13 +27,7 @@ _THREAD = threading.local()
 
 
 def pyav() -> Any:
-    av = import_extra("av", extra="video", purpose="Decoding video")
-    if int(av.__version__.partition(".")[0]) < _LEAST_PYAV:  # lerobot installs 15, which ignores a video's colours.
-        raise MissingExtraError(
-            f"Decoding video needs PyAV {_LEAST_PYAV} or newer, and {av.__version__} is installed. "
-            f'Run `pip install "av>={_LEAST_PYAV}"`, in another environment if a package needs the older one.'
-        )
-    return av
+    return import_extra("av", extra="video", purpose="Decoding video")
 
 
 def refuse_damage(context: Any) -> None:
