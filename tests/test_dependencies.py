@@ -37,6 +37,8 @@ PACKAGE_OF_MODULE = {
 }
 # Torch brings the Triton that suits it, and rlhub does without where there is none.
 BROUGHT_BY_TORCH = {"triton"}
+# It is imported only for a DataFrame, whose maker has it.
+BROUGHT_BY_THE_CALLER = {"pandas"}
 
 
 def packages_of(requirements):
@@ -55,7 +57,8 @@ def imported_modules(node):
 
 def test_every_imported_package_is_declared():
     extras = [texts for name, texts in PROJECT["optional-dependencies"].items() if name not in ("test", "lint")]
-    declared = packages_of(PROJECT["dependencies"]).union(*map(packages_of, extras), BROUGHT_BY_TORCH, {"rlhub"})
+    declared = packages_of(PROJECT["dependencies"]).union(*map(packages_of, extras), {"rlhub"})
+    declared |= BROUGHT_BY_TORCH | BROUGHT_BY_THE_CALLER
     undeclared = {
         f"{path} imports {module}"
         for path, tree in TREES.items()

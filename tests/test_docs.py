@@ -153,7 +153,8 @@ def test_the_catalogue_is_the_registrys():
 def test_every_format_and_its_options_are_listed():
     text = (ROOT / "docs" / "formats.md").read_text("utf-8")
     for format in registry.formats().values():
-        assert all(f"`{name}`" in text for name in {format.name, *format.options} - {"map", "split"}), format.name
+        names = {format.name, *format.options} - {"map", "split", "bandit"}  # Those are arguments of their own.
+        assert all(f"`{name}`" in text for name in names), format.name
 
 
 def test_links_lead_somewhere():
