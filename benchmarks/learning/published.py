@@ -28,18 +28,20 @@ def benchmarks_score(run: rlhub.Run, episodes: int, env: str | None = None) -> f
     return rlhub.evaluate(run, env, episodes=episodes).normalized
 
 
-def locomotion(task: str, algo: str, steps: int) -> Case:
+def locomotion(task: str, algo: str, steps: int, **smaller: Any) -> Case:
     name = f"{task}-medium-v2"
-    score, settings = (
-        partial(benchmarks_score, episodes=50, env=name),
-        {"preset": name, "env": name, "eval_episodes": 2},
-    )
-    return Case(partial(stand_ins.locomotion, task), algo, score, settings, {"steps": steps})
+    score, settings = partial(benchmarks_score, episodes=50, env=name), {"preset": name, "env": name}
+    small = {"steps": steps, "hidden_sizes": (128, 128), "learning_rate": 1e-3, "eval_episodes": 2}
+    return Case(partial(stand_ins.locomotion, task), algo, score, settings, small | smaller)
 
 
 def pointmaze(name: str, algo: str, steps: int) -> Case:
     data = partial(stand_ins.pointmaze, f"pointmaze-medium-{name}-v0")
-    small = {"steps": steps, "hidden_sizes": (256, 256), "batch_size": 256}
+    small = {"steps": steps, "hidden_sizes": (64, 64, 64), "batch_size": 256, "learning_rate": 1e-3}
+    small["normalize_observations"] = True
+    if not algo.endswith("bc"):
+        # A value travels one step of the maze in 1 / target_rate updates, and a task is 200 steps long.
+        small["target_rate"] = 0.05
     return Case(data, algo, partial(benchmarks_score, episodes=100), {"eval_episodes": 0}, small)
 
 
@@ -49,18 +51,22 @@ def pusht(algo: str, **settings: Any) -> Case:
 
 
 CASES = {
-    "halfcheetah/iql": locomotion("halfcheetah", "iql", 150_000),
-    "halfcheetah/td3bc": locomotion("halfcheetah", "td3bc", 150_000),
-    "halfcheetah/cql": locomotion("halfcheetah", "cql", 100_000),
-    "halfcheetah/dt": locomotion("halfcheetah", "dt", 30_000),
-    "halfcheetah/rebrac": locomotion("halfcheetah", "rebrac", 50_000),
-    "walker2d/iql": locomotion("walker2d", "iql", 200_000),
-    "walker2d/td3bc": locomotion("walker2d", "td3bc", 150_000),
+    "halfcheetah/iql": locomotion("halfcheetah", "iql", 100_000),
+    "halfcheetah/td3bc": locomotion("halfcheetah", "td3bc", 100_000),
+    "halfcheetah/cql": locomotion(
+        "halfcheetah", "cql", 60_000, proposals=3, actor_learning_rate=3e-4, target_rate=0.02
+    ),
+    "halfcheetah/dt": locomotion(
+        "halfcheetah", "dt", 15_000, hidden_sizes=(64, 64, 64), batch_size=16, warmup_steps=500, ema_decay=0.995
+    ),
+    "halfcheetah/rebrac": locomotion("halfcheetah", "rebrac", 100_000, hidden_sizes=(128, 128, 128), batch_size=256),
+    "walker2d/iql": locomotion("walker2d", "iql", 100_000),
+    "walker2d/td3bc": locomotion("walker2d", "td3bc", 100_000),
     "pusht/flow_bc": pusht("flow_bc"),
     "pusht/bc": pusht("bc", steps=20_000),
-    "pointmaze/hiql": pointmaze("navigate", "hiql", 50_000),
-    "pointmaze/gciql": pointmaze("navigate", "gciql", 50_000),
-    "pointmaze/gcbc": pointmaze("navigate", "gcbc", 50_000),
-    "single-task/fql": pointmaze("navigate-singletask", "fql", 50_000),
+    "pointmaze/hiql": pointmaze("navigate", "hiql", 20_000),
+    "pointmaze/gciql": pointmaze("navigate", "gciql", 20_000),
+    "pointmaze/gcbc": pointmaze("navigate", "gcbc", 20_000),
+    "single-task/fql": pointmaze("navigate-singletask", "fql", 20_000),
     "single-task/bc": pointmaze("navigate-singletask", "bc", 20_000),
 }
