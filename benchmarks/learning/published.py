@@ -35,14 +35,14 @@ def locomotion(task: str, algo: str, steps: int, **smaller: Any) -> Case:
     return Case(partial(stand_ins.locomotion, task), algo, score, settings, small | smaller)
 
 
-def pointmaze(name: str, algo: str, steps: int) -> Case:
+def pointmaze(name: str, algo: str, steps: int, **smaller: Any) -> Case:
     data = partial(stand_ins.pointmaze, f"pointmaze-medium-{name}-v0")
     small = {"steps": steps, "hidden_sizes": (64, 64, 64), "batch_size": 256, "learning_rate": 1e-3}
     small["normalize_observations"] = True
     if not algo.endswith("bc"):
         # A value travels one step of the maze in 1 / target_rate updates, and a task is 200 steps long.
         small["target_rate"] = 0.05
-    return Case(data, algo, partial(benchmarks_score, episodes=100), {"eval_episodes": 0}, small)
+    return Case(data, algo, partial(benchmarks_score, episodes=100), {"eval_episodes": 0}, small | smaller)
 
 
 def pusht(algo: str, **settings: Any) -> Case:
@@ -54,18 +54,29 @@ CASES = {
     "halfcheetah/iql": locomotion("halfcheetah", "iql", 100_000),
     "halfcheetah/td3bc": locomotion("halfcheetah", "td3bc", 100_000),
     "halfcheetah/cql": locomotion(
-        "halfcheetah", "cql", 60_000, proposals=3, actor_learning_rate=3e-4, target_rate=0.02
+        "halfcheetah", "cql", 40_000, proposals=3, actor_learning_rate=3e-4, target_rate=0.02
     ),
     "halfcheetah/dt": locomotion(
         "halfcheetah", "dt", 15_000, hidden_sizes=(64, 64, 64), batch_size=16, warmup_steps=500, ema_decay=0.995
     ),
-    "halfcheetah/rebrac": locomotion("halfcheetah", "rebrac", 100_000, hidden_sizes=(128, 128, 128), batch_size=256),
+    "halfcheetah/rebrac": locomotion(
+        "halfcheetah",
+        "rebrac",
+        120_000,
+        hidden_sizes=(128, 128, 128),
+        batch_size=256,
+        target_rate=0.02,
+        normalize_observations=True,
+        ema_decay=0.999,
+    ),
     "walker2d/iql": locomotion("walker2d", "iql", 100_000),
     "walker2d/td3bc": locomotion("walker2d", "td3bc", 100_000),
     "pusht/flow_bc": pusht("flow_bc"),
     "pusht/bc": pusht("bc", steps=20_000),
     "pointmaze/hiql": pointmaze("navigate", "hiql", 20_000),
-    "pointmaze/gciql": pointmaze("navigate", "gciql", 20_000),
+    "pointmaze/gciql": pointmaze(
+        "navigate", "gciql", 25_000, hidden_sizes=(128, 128, 128), ema_decay=0.999, target_rate=0.1
+    ),
     "pointmaze/gcbc": pointmaze("navigate", "gcbc", 20_000),
     "single-task/fql": pointmaze("navigate-singletask", "fql", 20_000),
     "single-task/bc": pointmaze("navigate-singletask", "bc", 20_000),
