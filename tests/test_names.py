@@ -182,7 +182,7 @@ def test_a_tensor_gets_the_checks_of_an_array(tmp_path, form):
     for name, wrong, complaint in (
         ("grid", seen["grid"].swapaxes(1, 2), r"shape \(2, 3\) each, not \(5, 3, 2\)"),
         ("grid", seen["grid"].reshape(5, 6), r"shape \(2, 3\) each"),
-        ("grid", seen["grid"][:4], "as a batch"),
+        ("grid", seen["grid"][:4], "as many rows of observation.grid"),
         ("grid", seen["grid"] * np.nan, "NaN or infinity"),
         ("grid", seen["grid"] * 1j, "numbers for observation.grid"),
         ("camera", seen["camera"].transpose(0, 3, 1, 2), r"shape \(16, 16, 3\) each"),

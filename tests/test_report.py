@@ -165,7 +165,7 @@ def test_a_report_replaces_no_other_file(rlhub_fake, tmp_path):
     (tmp_path / "data.csv").write_text("1,2")
     with pytest.raises(StoreError, match="no HTML page"):
         rlhub.report(rlhub_fake("hopper-medium-v2"), tmp_path / "data.csv")
-    with pytest.raises(UsageError, match="one dataset, or runs"):
+    with pytest.raises(UsageError, match="one dataset, one result of ope, or runs"):
         rlhub.report(tmp_path, tmp_path / "page.html")
 
 

@@ -59,10 +59,16 @@ def stores(source, tmp_path_factory):
 
 
 @pytest.fixture
-def passes(monkeypatch):
-    """The first packet of each pass that gave its frames."""
-    found, run = [], decoding._run
-    monkeypatch.setattr(decoding, "_run", lambda one: run(one) or found.append(one.first))
+def passes(monkeypatch, stores):
+    """The first packet of each pass that gave its frames. An earlier test may still be prefetching from `stores`."""
+    found, run, shared = [], decoding._run, view_behind(stores[0]).store.leaves.values()
+
+    def noted(one):
+        run(one)
+        if one.track.source not in shared:
+            found.append(one.first)
+
+    monkeypatch.setattr(decoding, "_run", noted)
     return found
 
 
@@ -150,10 +156,11 @@ def test_a_batch_takes_one_pass_for_each_key_frame(tmp_path, passes):
     assert sorted(passes) == [0, 32]
 
 
-def test_a_batchs_memory_is_used_again_only_once_nothing_refers_to_it(stores, monkeypatch):
+def test_a_batchs_memory_is_used_again_only_once_nothing_refers_to_it(source, monkeypatch):
+    video, raw = both(source)  # Opened anew, so that no scan has decoded ahead.
     monkeypatch.setattr(spares, "_LEAST_BYTES", 1)
     monkeypatch.setattr(spares, "_SPARES", deque(maxlen=4))
-    (video, raw), batch = stores, stores[0][[40, 3, 20]]
+    batch = video[[40, 3, 20]]
     corner, address = batch[TOP][2, :9].numpy()[:, :9], batch[TOP].data_ptr()
     del batch
     assert all(video[[45, 1, 30]][TOP].data_ptr() != address for _ in range(3))

@@ -42,7 +42,7 @@ def test_every_id_has_real_settings_and_only_published_ones_name_a_source(algo, 
         ("puzzle-4x4-play-singletask-task4", "fql", {"alpha": 1000, "normalize_q": False, "eval_episodes": 50}),
         ("visual-puzzle-4x4-play-singletask-task1", "fql", {"alpha": 300, "frame_stack": 3}),
         ("visual-cube-double-play-singletask-task1", "fql", {"alpha": 100}),
-        ("pointmaze-medium-navigate-singletask-task1", "fql", {"alpha": None, "normalize_q": None}),
+        ("pointmaze-medium-navigate-singletask-task1", "fql", {"alpha": 0.003, "normalize_q": None}),
     ],
 )
 def test_values(name, algo, expected):
