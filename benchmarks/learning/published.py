@@ -20,7 +20,8 @@ class Case:
     """Fewer updates and smaller networks than the presets', which `full` leaves out."""
 
     def __call__(self, seed: int, folder: Path, *, full: bool) -> float:
-        settings = self.settings | ({} if full else self.for_a_cpu)
+        # Short runs compile too, since every seed after the first finds the code in torch's cache.
+        settings = {"compile": True} | self.settings | ({} if full else self.for_a_cpu)
         return self.score(rlhub.train(self.data(), self.algo, seed=seed, out=folder, resume=True, **settings))
 
 
@@ -70,7 +71,7 @@ CASES = {
         ema_decay=0.999,
     ),
     "walker2d/iql": locomotion("walker2d", "iql", 100_000),
-    "walker2d/td3bc": locomotion("walker2d", "td3bc", 100_000),
+    "walker2d/td3bc": locomotion("walker2d", "td3bc", 120_000, ema_decay=0.999),
     "pusht/flow_bc": pusht("flow_bc"),
     "pusht/bc": pusht("bc", steps=20_000),
     "pointmaze/hiql": pointmaze("navigate", "hiql", 20_000),
