@@ -75,9 +75,7 @@ CASES = {
     "pusht/flow_bc": pusht("flow_bc"),
     "pusht/bc": pusht("bc", steps=20_000),
     "pointmaze/hiql": pointmaze("navigate", "hiql", 20_000),
-    "pointmaze/gciql": pointmaze(
-        "navigate", "gciql", 25_000, hidden_sizes=(128, 128, 128), ema_decay=0.999, target_rate=0.1
-    ),
+    "pointmaze/gciql": pointmaze("navigate", "gciql", 100_000, ema_decay=0.999),
     "pointmaze/gcbc": pointmaze("navigate", "gcbc", 20_000),
     "single-task/fql": pointmaze("navigate-singletask", "fql", 20_000),
     "single-task/bc": pointmaze("navigate-singletask", "bc", 20_000),

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from rlhub.algorithms import (
     Algorithm,
@@ -34,6 +35,11 @@ class FlowBCConfig(ChunkConfig):
     """How many Euler steps turn noise into a chunk."""
     noise_scale: Positive = 0.2
     """The noise's standard deviation, where actions run from -1 to 1. Demonstrations differ by much less than 1."""
+    relative_actions: bool | None = None
+    """Learn a chunk as its difference from a linear guess at its first action. By default, unless there are frames.
+
+    Where actions are target positions, the guess is about where the robot is, so a move looks the same everywhere.
+    """
 
 
 class FlowBC(Algorithm):
@@ -52,6 +58,11 @@ class FlowBC(Algorithm):
         self.flow = FlowActor(
             spec, config, chunk=config.action_chunk, steps=config.flow_steps, noise_scale=config.noise_scale
         )
+        self.guess = None
+        if config.relative_actions or (config.relative_actions is None and not spec.has_frames):
+            self.guess = nn.Linear(self.flow.network.feature_size, spec.action_size)
+            for parameter in self.guess.parameters():
+                nn.init.zeros_(parameter)
 
     def idle_settings(self) -> dict[str, str]:
         return {"gamma": "cloning reads no rewards"}
@@ -60,16 +71,23 @@ class FlowBC(Algorithm):
         return self.chunks.sampler()
 
     def param_groups(self) -> list[ParamGroup]:
-        return [ParamGroup(self.flow.parameters(), self.config.learning_rate, cosine_schedule=self.config.rate_decays)]
+        return [ParamGroup(self.parameters(), self.config.learning_rate, cosine_schedule=self.config.rate_decays)]
 
     def use_micro_batches(self) -> bool:
         return self.spec.has_frames
 
+    def _origin(self, features: Tensor) -> Tensor | float:
+        """What a chunk is measured from: the guess, once for each of its actions."""
+        return 0.0 if self.guess is None else self.guess(features[0].detach()).repeat(1, self.chunks.length)
+
     def losses(self, batch: Batch) -> tuple[Tensor, Metrics]:
         features = self.flow.encode(batch.observation)
-        errors = self.chunks.mean(batch, self.flow.errors(features, self.chunks.actions(batch), batch.noise))
-        loss = batch.mean(errors)
-        return loss, {"flow_loss": loss, "priority": errors}
+        moves = self.chunks.actions(batch) - self._origin(features)
+        errors = self.chunks.mean(batch, self.flow.errors(features, moves.detach(), batch.noise))
+        losses = {"flow_loss": batch.mean(errors)}
+        if self.guess is not None:
+            losses["guess_loss"] = batch.mean(moves[:, : self.spec.action_size].square().mean(-1))
+        return torch.stack(list(losses.values())).sum(), {**losses, "priority": errors}
 
     def initial_state(self, rows: int) -> State:
         return self.chunks.initial_state(rows)
@@ -79,6 +97,6 @@ class FlowBC(Algorithm):
             features = self.flow.encode(inputs.observation)
             shape = (features.shape[1], self.chunks.size)
             start = features.new_zeros(shape) if inputs.deterministic else inputs.noise.normal(shape)
-            return self.flow.integrate(features, start)
+            return self.flow.integrate(features, start, origin=self._origin(features))
 
         return self.chunks.act(inputs, choose)

@@ -28,10 +28,10 @@ def flow_error(flow, s, actions, inside, noise):
     return np.mean(inside * (mlp(flow, s, (1 - t) * z + t * actions, t) - (actions - z)) ** 2)
 
 
-def integrated(flow, s, place, steps, scale=1):
+def integrated(flow, s, place, steps, scale=1, origin=0):
     for step in range(steps):
         place = place + mlp(flow, s, place, [step / steps]) / steps
-    return np.clip(scale * place, -1, 1)
+    return np.clip(origin + scale * place, -1, 1)
 
 
 def test_bc(tmp_path):
@@ -45,7 +45,7 @@ def test_bc(tmp_path):
 
 @LENGTHS
 def test_flow_bc(tmp_path, length):
-    case, rows = SampledCase(tmp_path, "flow_bc", action_chunk=length, noise_scale=0.25), []
+    case, rows = SampledCase(tmp_path, "flow_bc", action_chunk=length, noise_scale=0.25, relative_actions=False), []
     flow = case.algorithm.flow
     for _, episode, t, noise in case.steps("start", "time"):
         (actions, inside), s = chunk_at(episode, t, length), episode["observations"][t]
@@ -53,6 +53,36 @@ def test_flow_bc(tmp_path, length):
     case.check(rows)
     chosen = flow.integrate(flow.encode(torch.from_numpy(s)[None]), torch.from_numpy(noise["start"]).float()[None])
     np.testing.assert_allclose(chosen[0].detach(), integrated(flow, s, noise["start"], 10, 0.25), atol=1e-5)
+
+
+@LENGTHS
+def test_flow_bc_measures_chunks_from_a_linear_guess(tmp_path, length):
+    case, rows = SampledCase(tmp_path, "flow_bc", action_chunk=length, noise_scale=0.25), []
+    flow, (weight, bias) = case.algorithm.flow, (part.detach().numpy() for part in case.algorithm.guess.parameters())
+    for _, episode, t, noise in case.steps("start", "time"):
+        (actions, inside), s = chunk_at(episode, t, length), episode["observations"][t]
+        moves = actions - np.tile(weight @ s + bias, length)
+        rows.append({"flow_loss": flow_error(flow, s, 4 * moves, inside, noise), "guess_loss": np.mean(moves[:2] ** 2)})
+    case.check(rows)
+    assert (case.moved_by("flow_loss"), case.moved_by("guess_loss")) == ({"flow"}, {"guess"})
+
+
+def test_a_flow_acts_from_its_guess(pendulum):
+    settings = TINY | {"steps": 5, "action_chunk": 3, "normalize_observations": False, "learning_rate": 0.05}
+    policy, s = rlhub.train(pendulum, "flow_bc", **settings).policy, np.array([0.6, -0.8, 2.0])
+    weight, bias = (part.detach().numpy() for part in policy._algorithm.guess.parameters())
+    origin = weight @ s + bias
+    assert abs(origin) > 0.01
+    chunk = 2 * integrated(policy._algorithm.flow, s, np.zeros(3), 10, 0.2, origin)
+    assert [policy(s, deterministic=True)[0] for _ in range(3)] == pytest.approx(chunk, abs=1e-5)
+
+
+@pytest.mark.parametrize("relative", [None, True])
+def test_a_flow_on_frames_has_a_guess_only_on_request(tmp_path, relative):
+    settings = TINY | {"steps": 2, "relative_actions": relative}
+    policy = rlhub.train(frames(tmp_path / "a", discrete=False), "flow_bc", **settings).policy
+    assert (policy._algorithm.guess is not None) == bool(relative)
+    assert policy({"camera": np.zeros((5, 16, 16, 3), np.uint8), "arm": np.zeros((5, 2))}).shape == (5, 2)
 
 
 @LENGTHS

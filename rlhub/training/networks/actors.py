@@ -189,10 +189,10 @@ class FlowActor(nn.Module):
         velocity = self.network.decode(features, extra=torch.cat([start.lerp(end, time), time], -1))
         return (velocity - (end - start)).square()
 
-    def integrate(self, features: Tensor, start: Tensor) -> Tensor:
-        """Where Euler's method carries the noise `start`, clipped to the bounds."""
+    def integrate(self, features: Tensor, start: Tensor, *, origin: Tensor | float = 0.0) -> Tensor:
+        """Where Euler's method carries the noise `start`, plus `origin`, clipped to the bounds."""
         place = start
         for step in range(self._steps):
             time = torch.full_like(start[:, :1], step / self._steps)
             place = place + self.network.decode(features, extra=torch.cat([place, time], -1)) / self._steps
-        return (self._noise_scale * place).clamp(-1, 1)
+        return (origin + self._noise_scale * place).clamp(-1, 1)

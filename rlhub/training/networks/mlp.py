@@ -86,8 +86,9 @@ class Ensemble(nn.Module):
         if list(encoders[0].parameters()):
             encoders += [Encoder(spec, config, with_goal=with_goal) for _ in range(ensemble_size - 1)]
         self.encoders, self.ensemble_size = nn.ModuleList(encoders), ensemble_size
+        self.feature_size = encoders[0].size
         hidden, init = hidden_sizes or config.hidden_sizes, init or FanIn()
-        shapes = list(itertools.pairwise([encoders[0].size + extra_inputs, *hidden, outputs]))
+        shapes = list(itertools.pairwise([self.feature_size + extra_inputs, *hidden, outputs]))
         self.weights = nn.ParameterList(torch.empty(ensemble_size, *shape) for shape in shapes)
         self.biases = nn.ParameterList(torch.empty(ensemble_size, 1, shape[1]) for shape in shapes)
         self.norm_gains = nn.ParameterList(torch.ones(ensemble_size, 1, size) for size in hidden if layer_norm)
