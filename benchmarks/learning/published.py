@@ -47,8 +47,8 @@ def pointmaze(name: str, algo: str, steps: int, **smaller: Any) -> Case:
 
 
 def pusht(algo: str, **settings: Any) -> Case:
-    score = partial(benchmarks_score, episodes=100, env="gym_pusht/PushT-v0")
-    return Case(stand_ins.pusht, algo, score, {"steps": 60_000, "eval_episodes": 0} | settings)
+    score = partial(benchmarks_score, episodes=500, env="gym_pusht/PushT-v0")
+    return Case(stand_ins.pusht, algo, score, {"steps": 150_000, "eval_episodes": 0} | settings)
 
 
 CASES = {
@@ -75,7 +75,8 @@ CASES = {
     "pusht/flow_bc": pusht("flow_bc"),
     "pusht/bc": pusht("bc", steps=20_000),
     "pointmaze/hiql": pointmaze("navigate", "hiql", 20_000),
-    "pointmaze/gciql": pointmaze("navigate", "gciql", 100_000, ema_decay=0.999),
+    # In narrower networks, values leak through the walls, and the policy follows them.
+    "pointmaze/gciql": pointmaze("navigate", "gciql", 100_000, hidden_sizes=(128, 128, 128), ema_decay=0.999),
     "pointmaze/gcbc": pointmaze("navigate", "gcbc", 20_000),
     "single-task/fql": pointmaze("navigate-singletask", "fql", 20_000),
     "single-task/bc": pointmaze("navigate-singletask", "bc", 20_000),
