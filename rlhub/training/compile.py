@@ -94,6 +94,7 @@ class Compiled:
             except torch.OutOfMemoryError:
                 raise
             except RuntimeError as error:
-                raise CompileError(str(error).partition("\n")[0]) from error
+                cause = getattr(error, "inner_exception", error)  # torch's own first line only names the backend.
+                raise CompileError(str(cause).partition("\n")[0]) from error
             self._graph = graph
             return result

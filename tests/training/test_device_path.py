@@ -122,7 +122,7 @@ def test_a_failure_to_compile_costs_only_speed(pendulum, monkeypatch, caplog):
 
     monkeypatch.setattr("rlhub.training.compile.BACKEND", refusing)
     assert_alike(*(rlhub.train(pendulum, "td3bc", steps=6, compile=on, **TINY) for on in (False, True)))
-    assert "Compiling failed" in caplog.text
+    assert "Compiling failed, so updates run eagerly: no such kernel" in caplog.text
 
 
 class Recording(TorchDispatchMode):
