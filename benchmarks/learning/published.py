@@ -48,7 +48,7 @@ def pointmaze(name: str, algo: str, steps: int, **smaller: Any) -> Case:
 
 def pusht(algo: str, **settings: Any) -> Case:
     score = partial(benchmarks_score, episodes=500, env="gym_pusht/PushT-v0")
-    return Case(stand_ins.pusht, algo, score, {"steps": 150_000, "eval_episodes": 0} | settings)
+    return Case(stand_ins.pusht, algo, score, {"eval_episodes": 0} | settings)
 
 
 CASES = {
@@ -70,9 +70,9 @@ CASES = {
         normalize_observations=True,
         ema_decay=0.999,
     ),
-    "walker2d/iql": locomotion("walker2d", "iql", 100_000),
+    "walker2d/iql": locomotion("walker2d", "iql", 200_000),
     "walker2d/td3bc": locomotion("walker2d", "td3bc", 120_000, ema_decay=0.999),
-    "pusht/flow_bc": pusht("flow_bc"),
+    "pusht/flow_bc": pusht("flow_bc", steps=50_000, mask_padding=False),
     "pusht/bc": pusht("bc", steps=20_000),
     "pointmaze/hiql": pointmaze("navigate", "hiql", 20_000),
     # In narrower networks, values leak through the walls, and the policy follows them.

@@ -11,6 +11,7 @@ from rlhub.algorithms import (
     ChunkConfig,
     Chunks,
     Count,
+    FanIn,
     FlowActor,
     Metrics,
     NotNegative,
@@ -40,6 +41,8 @@ class FlowBCConfig(ChunkConfig):
 
     Where actions are target positions, the guess is about where the robot is, so a move looks the same everywhere.
     """
+    mask_padding: bool = True
+    """Leave the actions past an episode's end out of the loss. Otherwise they teach the policy to hold its last one."""
 
 
 class FlowBC(Algorithm):
@@ -56,7 +59,12 @@ class FlowBC(Algorithm):
         super().__init__(spec, config)
         self.chunks = Chunks(spec, config)
         self.flow = FlowActor(
-            spec, config, chunk=config.action_chunk, steps=config.flow_steps, noise_scale=config.noise_scale
+            spec,
+            config,
+            chunk=config.action_chunk,
+            steps=config.flow_steps,
+            noise_scale=config.noise_scale,
+            init=FanIn(),
         )
         self.guess = None
         if config.relative_actions or (config.relative_actions is None and not spec.has_frames):
@@ -65,7 +73,10 @@ class FlowBC(Algorithm):
                 nn.init.zeros_(parameter)
 
     def idle_settings(self) -> dict[str, str]:
-        return {"gamma": "cloning reads no rewards"}
+        idle = {"gamma": "cloning reads no rewards"}
+        if self.chunks.length == 1:
+            idle["mask_padding"] = "a chunk of one action is never padded"
+        return idle
 
     def sampler(self) -> Offsets | None:
         return self.chunks.sampler()
@@ -83,7 +94,8 @@ class FlowBC(Algorithm):
     def losses(self, batch: Batch) -> tuple[Tensor, Metrics]:
         features = self.flow.encode(batch.observation)
         moves = self.chunks.actions(batch) - self._origin(features)
-        errors = self.chunks.mean(batch, self.flow.errors(features, moves.detach(), batch.noise))
+        errors = self.flow.errors(features, moves.detach(), batch.noise)
+        errors = self.chunks.mean(batch, errors) if self.config.mask_padding else errors.mean(-1)
         losses = {"flow_loss": batch.mean(errors)}
         if self.guess is not None:
             losses["guess_loss"] = batch.mean(moves[:, : self.spec.action_size].square().mean(-1))

@@ -44,12 +44,14 @@ def test_bc(tmp_path):
 
 
 @LENGTHS
-def test_flow_bc(tmp_path, length):
-    case, rows = SampledCase(tmp_path, "flow_bc", action_chunk=length, noise_scale=0.25, relative_actions=False), []
+@pytest.mark.parametrize("masks", [True, False])
+def test_flow_bc(tmp_path, length, masks):
+    settings = {"action_chunk": length, "noise_scale": 0.25, "relative_actions": False, "mask_padding": masks}
+    case, rows = SampledCase(tmp_path, "flow_bc", **settings), []
     flow = case.algorithm.flow
     for _, episode, t, noise in case.steps("start", "time"):
         (actions, inside), s = chunk_at(episode, t, length), episode["observations"][t]
-        rows.append({"flow_loss": flow_error(flow, s, 4 * actions, inside, noise)})
+        rows.append({"flow_loss": flow_error(flow, s, 4 * actions, inside if masks else 1, noise)})
     case.check(rows)
     chosen = flow.integrate(flow.encode(torch.from_numpy(s)[None]), torch.from_numpy(noise["start"]).float()[None])
     np.testing.assert_allclose(chosen[0].detach(), integrated(flow, s, noise["start"], 10, 0.25), atol=1e-5)

@@ -24,6 +24,7 @@ CHANGES = {
     "rate_decays": False, "normalize_q": False, "critics_by": "min", "random_actor_goals": 0.5, "actor_loss": "awr",
     "value_goals": (0, 1, 0), "waypoint_steps": 2, "code_size": 3, "low_beta": 0, "high_beta": 0, "context": 3,
     "heads": 2, "dropout": 0, "return_scale": 1, "step_embeddings": 5, "noise_scale": 1, "relative_actions": False,
+    "mask_padding": False,
 }  # fmt: skip
 
 

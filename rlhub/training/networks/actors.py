@@ -172,12 +172,21 @@ class FlowActor(nn.Module):
     """
 
     def __init__(
-        self, spec: ObsActionSpec, config: Config, *, chunk: int = 1, steps: int = 10, noise_scale: float = 1.0
+        self,
+        spec: ObsActionSpec,
+        config: Config,
+        *,
+        chunk: int = 1,
+        steps: int = 10,
+        noise_scale: float = 1.0,
+        init: Initializer | None = None,
     ) -> None:
         super().__init__()
         _check_continuous(self, spec)
         self.size, self._steps, self._noise_scale = chunk * spec.action_size, steps, noise_scale
-        self.network = Network(spec, config, self.size, init=Xavier(), activation="gelu", extra_inputs=self.size + 1)
+        self.network = Network(
+            spec, config, self.size, init=init or Xavier(), activation="gelu", extra_inputs=self.size + 1
+        )
 
     def encode(self, observation: Observation) -> Tensor:
         """The features that the other methods take."""
