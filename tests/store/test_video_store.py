@@ -198,6 +198,16 @@ def test_threads_copies_and_forked_workers_get_the_same_frames(stores):
         assert torch.equal(batch[TOP], raw[batch["index"]][TOP])
 
 
+@pytest.mark.slow
+def test_spawned_workers_get_the_same_frames(stores):
+    video, raw = stores
+    buffer = rlhub.ReplayBuffer(video, batch_size=10, sampler=Epochs())
+    batches = list(buffer.dataloader(num_workers=1, multiprocessing_context="spawn"))
+    assert sum(map(len, batches)) == 45  # The last step of each episode has no next observation.
+    for batch in batches:
+        assert torch.equal(batch[TOP], raw[batch["index"]][TOP])
+
+
 def test_a_saved_view_stays_video_and_holds_only_what_it_needs(tmp_path):
     video, raw = both(robot(tmp_path / "robot", **h264()))
     for number, episodes in enumerate(([3], [4, 1, 1, 0])):
